@@ -1,0 +1,24 @@
+"""Learn a dotted sphere from 20,000 of its points, and draw the truth beside the model."""
+
+from matplotlib.figure import Figure
+
+import geodiff as gd
+
+truth = gd.distributions.DottedSphere()
+data = truth.sample(20_000, seed=0)
+
+model = gd.ScoreModel(truth.domain)
+gd.fit(model, data, seconds=30)
+
+unseen = truth.sample(2000, seed=1)
+print(f"NLL {-model.log_prob(unseen).mean():.2f} nats; the least possible is {truth.entropy:.2f}")
+
+figure = Figure((13, 3.8), dpi=110, layout="constrained")
+axes = figure.subplots(1, 3)
+gd.plot.density(truth, view="globe", coastlines=False, ax=axes[0])
+gd.plot.density(model, view="globe", coastlines=False, ax=axes[1])
+gd.plot.samples(model.sample(5000), truth.domain, view="globe", coastlines=False, ax=axes[2])
+for ax, title in zip(axes, ["true density", "learned density", "samples"], strict=True):
+    ax.set_title(title)
+figure.savefig("demo.png")
+print("wrote demo.png")

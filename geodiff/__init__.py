@@ -1,0 +1,59 @@
+"""Geometry-first diffusion models: compose a domain, a group and a network."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import nn, sampling, sde
+from .conditions import Classes, Condition, Vector
+from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
+from .groups import Cyclic, Dihedral, SymmetryGroup
+from .loading import load
+from .losses import DenoisingScoreMatching, Loss
+from .manifolds import Domain, Euclidean, HeatKernel, Sphere, Torus
+from .model import ScoreModel
+from .sde import SDE, Brownian, VariancePreserving
+from .training import DivergedError, History, fit
+
+if TYPE_CHECKING:
+    from . import plot
+
+__all__ = [
+    "SDE",
+    "Brownian",
+    "Classes",
+    "Condition",
+    "Cyclic",
+    "DenoisingScoreMatching",
+    "Dihedral",
+    "DivergedError",
+    "Domain",
+    "Euclidean",
+    "HeatKernel",
+    "History",
+    "Loss",
+    "ScoreModel",
+    "Sphere",
+    "SymmetryGroup",
+    "Torus",
+    "VariancePreserving",
+    "Vector",
+    "datasets",
+    "distributions",
+    "fit",
+    "load",
+    "nn",
+    "plot",
+    "read_columns",
+    "read_labels",
+    "read_points",
+    "sampling",
+    "sde",
+    "write_points",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "plot":  # matplotlib is slow to import, so it waits until it is wanted
+        return importlib.import_module(".plot", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

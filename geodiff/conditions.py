@@ -1,0 +1,111 @@
+"""What a conditional model is given beside the noisy point."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .manifolds.domain import require_count
+from .tensors import as_rows, as_tensor, require_rows
+
+
+class Condition(nn.Module, ABC):
+    """Declares a kind of condition, checks users' values and turns them into network input.
+
+    Attributes:
+        size: The number of features that the network receives.
+        turns: Whether the group moves the features along with the point.
+    """
+
+    size: int
+    turns = False
+
+    @abstractmethod
+    def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
+        """Valid conditions, one a row, and the batch shape that they came in."""
+
+    @abstractmethod
+    def encode(self, rows: Tensor) -> Tensor:
+        """Checked rows as (rows, size) features."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain data."""
+
+    def calibrate(self, rows: Tensor) -> None:
+        """Take any scale from the training rows."""
+
+
+class Classes(Condition):
+    """A class label: `Classes(3)` takes 0, 1 and 2, and `Classes(["A", "C"])` takes those names.
+
+    The network receives it one-hot.
+    """
+
+    def __init__(self, classes: int | Sequence[str]) -> None:
+        super().__init__()
+        self.names = [str(name) for name in classes] if hasattr(classes, "__iter__") else None
+        self.size = require_count(
+            "the number of classes", classes if self.names is None else len(self.names)
+        )
+        if self.names and len(set(self.names)) < self.size:
+            raise ValueError(f"the names of the classes must differ, got {self.names}")
+
+    def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
+        if self.names:
+            given = np.asarray(values.cpu() if isinstance(values, Tensor) else values).astype(str)
+            places = {label: place for place, label in enumerate(self.names)}
+            for row, label in enumerate(given.flat):
+                if label not in places:
+                    raise ValueError(f"row {row} of {name}, '{label}', is not one of {self.names}")
+            values = np.reshape([places[label] for label in given.flat], given.shape)
+        rows, batch = as_rows(values, (), name)
+        known = (rows == rows.round()) & (rows >= 0) & (rows < self.size)
+        require_rows(known, rows, name, f"is not a class from 0 to {self.size - 1}")
+        return rows.long(), batch
+
+    def encode(self, rows: Tensor) -> Tensor:
+        return rows[:, None] == torch.arange(self.size, device=rows.device)
+
+    def settings(self) -> dict[str, Any]:
+        return {"classes": self.names or self.size}
+
+
+class Vector(Condition):
+    """`size` real numbers, in any units. The network receives them standardised.
+
+    With `turns=True` they are a direction or displacement, which the group turns with the point.
+    """
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, *, turns: bool = False) -> None:
+        super().__init__()
+        self.size = require_count("the size of a Vector condition", size)
+        self.turns = turns
+        self.register_buffer("shift", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(size, dtype=torch.float64))
+
+    def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
+        tensor = as_tensor(values, name)
+        bare_numbers = self.size == 1 and tensor.ndim < 2
+        return as_rows(tensor[..., None] if bare_numbers else tensor, (self.size,), name)
+
+    def calibrate(self, rows: Tensor) -> None:
+        rows = rows.double()
+        if self.turns:
+            scale = rows.square().mean().sqrt()
+        else:
+            self.shift.copy_(rows.mean(0))
+            scale = rows.std(0, correction=0) * (rows != rows[0]).any(0)
+        self.scale.copy_(torch.where(scale > 0, scale, 1))
+
+    def encode(self, rows: Tensor) -> Tensor:
+        return (rows - self.shift) / self.scale
+
+    def settings(self) -> dict[str, Any]:
+        return {"size": self.size, "turns": self.turns}

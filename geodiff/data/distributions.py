@@ -1,0 +1,131 @@
+"""Densities that can be sampled and evaluated exactly, to try models against."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..groups import Cyclic
+from ..manifolds import Domain, Sphere
+from ..manifolds.domain import require_count
+from ..tensors import Noise, as_points, as_tensor
+from .geography import from_lat_lon, to_lat_lon
+
+
+class Distribution(ABC):
+    """A law on `domain`, with the same `sample` and `log_prob` as a model."""
+
+    domain: Domain
+
+    def sample(self, n: int, *, seed: int | None = None) -> Tensor:
+        return self._draw(require_count("n", n), Noise.seeded(seed))
+
+    def log_prob(self, x: Any) -> Tensor:
+        """Log density in nats, against the domain's volume."""
+        rows, batch = as_points(x, self.domain, "x")
+        return self._log_density(rows).to(rows.dtype).view(batch)
+
+    @abstractmethod
+    def _draw(self, n: int, noise: Noise) -> Tensor: ...
+
+    @abstractmethod
+    def _log_density(self, x: Tensor) -> Tensor: ...
+
+
+class KernelMixture(Distribution):
+    """Heat kernels at `centres`, with widths `sigmas` and, by default, equal `weights`."""
+
+    def __init__(self, domain: Domain, centres: Any, sigmas: Any, weights: Any = 1.0) -> None:
+        if domain.heat_kernel is None:
+            raise ValueError(f"{domain!r} has no heat kernel")
+        self.domain, self.kernel = domain, domain.heat_kernel
+        self.centres = as_points(centres, domain, "centres")[0].float()
+        self.sigmas = as_tensor(sigmas, "sigmas").float().expand(len(self.centres))
+        weights = as_tensor(weights, "weights").float().expand(len(self.centres))
+        if not ((self.sigmas > 0).all() and (weights > 0).all()):
+            raise ValueError("sigmas and weights must be positive")
+        self.weights = weights / weights.sum()
+
+    def _draw(self, n: int, noise: Noise) -> Tensor:
+        chosen = torch.multinomial(self.weights, n, replacement=True, generator=noise.generator)
+        return self.kernel.sample(
+            self.centres[chosen], self.sigmas[chosen], generator=noise.generator
+        )
+
+    def _log_density(self, x: Tensor) -> Tensor:
+        total = x.new_full(x.shape[:1], -math.inf)
+        for centre, sigma, weight in zip(self.centres, self.sigmas, self.weights, strict=True):
+            term = self.kernel.log_prob(x, centre.to(x), sigma) + math.log(weight)
+            total = torch.logaddexp(total, term)
+        return total
+
+
+class _TwoLevelSphere(Distribution):
+    """Height 1 on a pattern and `floor` off it, normalised."""
+
+    def __init__(self, pattern_area: float, floor: float, turns: int) -> None:
+        if not 0 < floor <= 1:
+            raise ValueError(f"floor must be above 0 and at most 1, got {floor!r}")
+        self.domain, self.floor, self.symmetry = Sphere(2), floor, Cyclic(turns)
+        off_pattern = floor * (4 * math.pi - pattern_area)
+        self._mass = pattern_area + off_pattern
+        self.entropy = math.log(self._mass) - off_pattern / self._mass * math.log(floor)
+
+    @abstractmethod
+    def _on_pattern(self, x: Tensor) -> Tensor: ...
+
+    def _log_density(self, x: Tensor) -> Tensor:
+        return ~self._on_pattern(x) * math.log(self.floor) - math.log(self._mass)
+
+    def _draw(self, n: int, noise: Noise) -> Tensor:
+        kept, count = [], 0
+        while count < n:
+            x = self.domain.sample_uniform(2**16, generator=noise.generator)
+            kept.append(x[self._on_pattern(x) | (noise.uniform(len(x)) < self.floor)])
+            count += len(kept[-1])
+        return torch.cat(kept)[:n]
+
+
+class DottedSphere(_TwoLevelSphere):
+    """Two bands of `dots` discs, of angular `radius`, at latitudes of 30 degrees north and south.
+
+    `symmetry` is its group, and `entropy` its exact entropy in nats.
+    """
+
+    def __init__(self, dots: int = 16, radius: float = 0.11, floor: float = 0.001) -> None:
+        latitude = math.radians(30)
+        half_gap = math.asin(math.cos(latitude) * math.sin(math.pi / max(dots, 2)))
+        if not 0 < radius <= min(latitude, half_gap):
+            raise ValueError(f"{dots} dots of radius {radius} are empty or overlap")
+        super().__init__(4 * math.pi * dots * (1 - math.cos(radius)), floor, dots)
+        self._latitude, self._spacing, self._radius = latitude, 2 * math.pi / dots, radius
+
+    def _on_pattern(self, x: Tensor) -> Tensor:
+        latitude, longitude = to_lat_lon(x)
+        band = torch.full_like(latitude, self._latitude).copysign(latitude)
+        nearest = from_lat_lon(band, (longitude / self._spacing).round() * self._spacing)
+        return self.domain.dist(x, nearest) <= self._radius
+
+
+class CheckerboardSphere(_TwoLevelSphere):
+    """High where cos(bands x colatitude) cos(k x longitude) >= 0.
+
+    k is `base` x 2^`doublings` at the equator, and halves `doublings` - 1 times toward each
+    pole. `symmetry` is its group, Cyclic(2 x base), and `entropy` its exact entropy in nats.
+    """
+
+    def __init__(
+        self, bands: int = 6, base: int = 2, doublings: int = 2, floor: float = 0.01
+    ) -> None:
+        self._bands, self._base = require_count("bands", bands), require_count("base", base)
+        self._doublings = require_count("doublings", doublings)
+        # Every circle of latitude is half high and half low.
+        super().__init__(2 * math.pi, floor, 2 * base)
+
+    def _on_pattern(self, x: Tensor) -> Tensor:
+        latitude, longitude = to_lat_lon(x)
+        halvings = (2 * self._doublings * latitude.abs() / math.pi).floor()
+        frequency = self._base * 2 ** (self._doublings - halvings.clamp(max=self._doublings - 1))
+        return (self._bands * (math.pi / 2 - latitude)).cos() * (frequency * longitude).cos() >= 0

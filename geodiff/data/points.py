@@ -1,0 +1,224 @@
+"""Points of a domain, from and to text tables and `.npy` files."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..manifolds import Angles, Domain, FreeVectors
+from ..storage import PathLike, replacing
+from ..tensors import as_points, as_rows, exact_dtype, require_rows
+from .geography import from_lat_lon, is_globe, to_lat_lon
+from .table import Table, words
+
+Columns = Sequence[str | int]
+_LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
+_DEGREES, _RADIANS = {"deg", "degree", "degrees", "°"}, {"rad", "radian", "radians"}
+_FILLER = {"decimal", "dd", "n", "north", "e", "east"}
+_TURN = 2 * math.pi + 1e-3
+
+
+def read_points(
+    path: PathLike,
+    domain: Domain,
+    *,
+    columns: Columns | None = None,
+    degrees: bool | None = None,
+) -> Tensor:
+    """The points in a text table or a `.npy` file, one for each row of data.
+
+    On `Sphere(2)` a row is latitude and longitude, or x, y and z; on a torus it is angles, and
+    elsewhere coordinates. The result is float32, unless that would round the data visibly.
+
+    Args:
+        columns: Names, or places counted from 0; latitude comes before longitude. Needed only
+            where the header or the number of numeric columns does not settle it.
+        degrees: Whether angles are degrees or radians. Needed only where neither the header nor
+            the values settle it.
+    """
+    path, size = Path(path), math.prod(domain.shape)
+    angular = isinstance(domain.layout, Angles)
+    if degrees is not None and not (angular or is_globe(domain)):
+        raise ValueError(f"degrees= is for angles, and {domain!r} has coordinates")
+    table, places, names = None, [], []
+    if path.suffix.lower() == ".npy":
+        values = _read_array(path, columns)
+        if angular and degrees is None and values.abs().max() <= _TURN:
+            degrees = False  # an array holds points as the library does
+    else:
+        table = Table.read(path)
+        places = _choose_columns(table, domain, columns)
+        names = [word for place in places for word in words(table.names[place])]
+        small = angular or (is_globe(domain) and len(places) == 2)
+        values = _stack(table, places, may_be_thousands=not small)
+
+    if is_globe(domain) and values.shape[1] == 2:
+        in_degrees = _in_degrees(path, degrees, names, _lat_lon_look_like_degrees(values))
+        for column, (what, limit) in enumerate((("latitude", 90), ("longitude", 360))):
+            good = values[:, column].abs() <= (limit if in_degrees else math.radians(limit) + 1e-6)
+            problem = (
+                f"is not a {what} from -{limit} to {limit} degrees (if longitude comes first, "
+                "say so with columns=, latitude first)"
+            )
+            if table is not None:
+                table.require(good.numpy(), places[column], problem)
+            require_rows(good, values[:, column], str(path), problem)
+        values = domain.project(from_lat_lon(*(values.deg2rad() if in_degrees else values).T))
+    elif values.shape[1] != size:
+        raise ValueError(
+            f"{path} gives {values.shape[1]} numbers a row, and {domain!r} needs {size}; "
+            "choose them with columns="
+        )
+    elif angular:
+        large = True if values.abs().max() > 2 * _TURN else None
+        if _in_degrees(path, degrees, names, large):
+            require_rows(values.abs().amax(1) <= 720, values, str(path), "is over two turns")
+            values = values.deg2rad()
+        values = domain.project(values)
+
+    values = values.reshape(-1, *domain.shape)
+    problem = f"is not on {domain!r}; if these are the wrong columns, choose others with columns="
+    require_rows(domain.contains(values), values, str(path), problem)
+    points = domain.project(values)
+    return (
+        _compact(points)
+        if isinstance(domain.layout, FreeVectors)
+        else domain.project(points.float())
+    )
+
+
+def read_columns(path: PathLike, columns: Columns | str | int) -> Tensor:
+    """Other numbers from the rows that `read_points` reads, for conditions or weights.
+
+    One column gives shape (rows,), and a list of them (rows, columns).
+    """
+    path, wanted = Path(path), [columns] if isinstance(columns, str | int) else columns
+    if path.suffix.lower() == ".npy":
+        values = _read_array(path, wanted)
+    else:
+        table = Table.read(path)
+        values = _stack(table, [table.find(column) for column in wanted])
+    return _compact(values[:, 0] if isinstance(columns, str | int) else values)
+
+
+def read_labels(path: PathLike, column: str | int) -> list[str]:
+    """A column of text from the rows that `read_points` reads, for `Classes`."""
+    table = Table.read(Path(path))
+    return table.cells(table.find(column))
+
+
+def write_points(path: PathLike, points: Any, domain: Domain, *, degrees: bool = True) -> None:
+    """Write what `read_points` reads back with no options, atomically.
+
+    A `.npy` file holds the coordinates. Any other is text with a header, split by tabs if it
+    ends in `.tsv` and otherwise by commas.
+    """
+    path = Path(path)
+    as_points(points, domain, "points")
+    rows = as_rows(points, domain.shape, "points")[0].detach().cpu()
+    values, unit = rows.flatten(1).double(), "deg" if degrees else "rad"
+    names, angular = [f"x{place}" for place in range(values.shape[1])], True
+    if is_globe(domain):
+        values, names = (
+            torch.stack(to_lat_lon(values), 1),
+            [f"latitude_{unit}", f"longitude_{unit}"],
+        )
+    elif isinstance(domain.layout, Angles):
+        names = [f"angle{place}_{unit}" for place in range(values.shape[1])]
+    else:
+        angular = False
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, rows.numpy())
+            return
+        separator = "\t" if path.suffix.lower() == ".tsv" else ","
+        np.savetxt(
+            file,
+            (values.rad2deg() if angular and degrees else values).numpy(),
+            fmt="%.17g" if rows.dtype == torch.float64 else "%.9g",
+            delimiter=separator,
+            header=separator.join(names),
+            comments="",
+        )
+
+
+def _read_array(path: Path, columns: Columns | None) -> Tensor:
+    try:
+        array = np.load(path, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise ValueError(
+            f"{path} is empty, truncated or not an array of numbers: {error}"
+        ) from error
+    if not array.size or not array.ndim:
+        raise ValueError(f"{path} is empty")
+    array = array.reshape(len(array), -1)
+    if columns is not None:
+        width = array.shape[1]
+        if any(isinstance(column, str) or not -width <= column < width for column in columns):
+            raise ValueError(f"{path} has columns 0 to {width - 1} and no names, got {columns}")
+        array = array[:, list(columns)]
+    return as_rows(array, array.shape[1:], str(path))[0].double()
+
+
+def _stack(table: Table, places: list[int], may_be_thousands: bool = True) -> Tensor:
+    columns = [table.numbers(place, may_be_thousands=may_be_thousands) for place in places]
+    return torch.from_numpy(np.stack(columns, 1))
+
+
+def _compact(values: Tensor) -> Tensor:
+    spread = values.std(0, correction=0)
+    return values.to(exact_dtype(values.abs().amax(0) * (spread > 0), spread))
+
+
+def _choose_columns(table: Table, domain: Domain, columns: Columns | None) -> list[int]:
+    if columns is not None:
+        return [
+            table.find(each) for each in ([columns] if isinstance(columns, str | int) else columns)
+        ]
+    found, size = table.numeric, math.prod(domain.shape)
+    wanted = str(size)
+    if is_globe(domain):
+        named = [_named(table, _LATITUDE), _named(table, _LONGITUDE)]
+        if len(named[0]) == len(named[1]) == 1 and named[0] != named[1]:
+            return named[0] + named[1]
+        if len(found) == 2 and not table.named:
+            return found
+        wanted = "one latitude and one longitude, or x, y and z"
+    if len(found) != size:
+        raise ValueError(
+            f"{table.path} has {len(found)} numeric columns ({table.describe(found)}), and "
+            f"{domain!r} needs {wanted}; choose them with columns="
+        )
+    return found
+
+
+def _named(table: Table, aliases: set[str]) -> list[int]:
+    """The columns called just that, or failing those, the ones with it among their words."""
+    for header in table.headers:
+        own = [set(words(name)) - _DEGREES - _RADIANS - _FILLER for name in header]
+        loose = [place for place, each in enumerate(own) if each & aliases]
+        if loose:
+            return [place for place in loose if own[place] <= aliases] or loose
+    return []
+
+
+def _lat_lon_look_like_degrees(values: Tensor) -> bool | None:
+    """Degrees are the custom, but many rows that all fit in radians leave it open."""
+    fits = values[:, 0].abs().max() <= _TURN / 4 and values[:, 1].abs().max() <= _TURN
+    return None if fits and len(values) >= 5 else True
+
+
+def _in_degrees(path: Path, given: bool | None, names: list[str], seems: bool | None) -> bool:
+    stated = {bool(_DEGREES & {word}) for word in names if word in _DEGREES | _RADIANS}
+    if given is None and len(stated) > 1:
+        raise ValueError(f"{path} mixes columns in degrees with columns in radians")
+    for answer in (given, *stated, seems):
+        if answer is not None:
+            return answer
+    raise ValueError(
+        f"the angles in {path} could be degrees or radians; set degrees=True or degrees=False"
+    )

@@ -1,0 +1,145 @@
+"""The default network, for points with up to a few hundred coordinates."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from ..manifolds import Angles, Domain, FreeVectors
+from ..manifolds.domain import require_count
+from ..summary import Summary
+from .features import FourierFeatures, GridFeatures
+
+_NOISE_WAVES = 8
+_FINEST_CELL = 6.5  # in units of the least noise
+_SATURATION = 4  # standard deviations, past which a point's offset stops growing as an input
+
+
+class PointNetwork(nn.Module):
+    """A residual network on multi-scale features, which predicts sigma x score.
+
+    The output is a learned vector plus a learned multiple of the offset from the data's centre.
+    In flat space that multiple starts as the best Gaussian's, and elsewhere at zero.
+
+    Args:
+        size: The number of coordinates.
+        coordinates: "free" in flat space, "angles" if they are periodic, otherwise "bounded".
+        condition_size: The number of features in the condition.
+        width: Of the hidden layers.
+        depth: The number of residual layers.
+        frequencies: The number of Fourier features.
+        grid_levels: The number of hashed grids, or 0 for none. They need `size` <= 3.
+        grid_slots: The number of entries in each grid, a power of two.
+        grid_channels: The number of values in each entry.
+    """
+
+    centre: Tensor
+    spreads: Tensor
+    waves: Tensor
+
+    def __init__(
+        self,
+        size: int,
+        coordinates: str = "free",
+        condition_size: int = 0,
+        *,
+        width: int = 96,
+        depth: int = 4,
+        frequencies: int = 16,
+        grid_levels: int = 0,
+        grid_slots: int = 2**15,
+        grid_channels: int = 2,
+    ) -> None:
+        super().__init__()
+        if coordinates not in ("free", "angles", "bounded"):
+            raise ValueError(f"coordinates must be free, angles or bounded, got {coordinates!r}")
+        counts = {"size": size, "width": width, "depth": depth, "frequencies": frequencies}
+        self._settings = {name: require_count(name, value) for name, value in counts.items()} | {
+            "coordinates": coordinates,
+            "condition_size": condition_size,
+            "grid_levels": grid_levels,
+            "grid_slots": grid_slots,
+            "grid_channels": grid_channels,
+        }
+        self.free, self.periodic = coordinates == "free", coordinates == "angles"
+        generator = torch.Generator().manual_seed(0)
+        self.fourier = FourierFeatures(size, frequencies, self.periodic, generator)
+        self.grid = None
+        if grid_levels:
+            self.grid = GridFeatures(
+                size, grid_levels, grid_slots, grid_channels, self.periodic, generator
+            )
+        context = 2 * _NOISE_WAVES + condition_size
+        features = size * (1 + self.periodic) + 2 * frequencies + grid_levels * grid_channels
+        self.entry = _linear(features + context, width, generator)
+        self.modulation = _linear(context, width, None)
+        self.layers = nn.ModuleList(_linear(width, width, generator) for _ in range(depth))
+        self.exit = _linear(width, 2 * size, None)
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("spreads", torch.ones(size))
+        self.register_buffer("waves", torch.arange(1, _NOISE_WAVES + 1) / 4, persistent=False)
+        self._span(spread=1.0, cells=32, sigma_min=2e-3)
+
+    @classmethod
+    def for_domain(cls, domain: Domain, condition_size: int = 0, **settings: int) -> "PointNetwork":
+        """The default for `domain`, with any of the constructor's settings changed."""
+        size = math.prod(domain.shape)
+        coordinates = "bounded"
+        if isinstance(domain.layout, Angles | FreeVectors):
+            coordinates = "angles" if isinstance(domain.layout, Angles) else "free"
+        defaults = {}
+        if size <= 3 and not condition_size:
+            defaults = {"width": 64, "depth": 3, "grid_levels": 12}
+        return cls(size, coordinates, condition_size, **(defaults | settings))
+
+    def calibrate(self, summary: Summary, sigma_min: float) -> None:
+        """Centre the features on the data, and spread them over the scales that it can fill."""
+        self.centre.copy_(summary.centre)
+        self.spreads.copy_(summary.spreads.clamp(min=sigma_min))
+        cells = min(max(summary.count ** (1 / summary.domain.dim), 3), 128)
+        self._span(summary.spread, cells, sigma_min)
+
+    def _span(self, spread: float, cells: float, sigma_min: float) -> None:
+        self.fourier.span(1 / spread, cells / spread)
+        if self.grid is not None:
+            self.grid.span(2 / spread, max(1 / (_FINEST_CELL * sigma_min), 2 / spread))
+
+    def forward(self, x: Tensor, sigma: Tensor, condition: Tensor | None = None) -> Tensor:
+        offset = (x.flatten(1) - self.centre).T.contiguous()
+        phase = (sigma / self.spreads.max()).log() * self.waves[:, None]
+        context = torch.cat(
+            [phase.sin(), phase.cos(), *([] if condition is None else [condition.T])]
+        )
+
+        features = [context, self.fourier(offset, sigma)]
+        if self.grid is not None:
+            features.append(self.grid(offset, sigma))
+        if self.periodic:
+            features.append(offset.cos())
+            offset = offset.sin()
+        width = (self.spreads[:, None] ** 2 + sigma**2).sqrt()
+        standard = offset / width
+        bounded = standard / (1 + (standard / _SATURATION).square()).sqrt()
+
+        hidden = self.entry(torch.cat([*features, bounded]).T) * (1 + self.modulation(context.T))
+        for layer in self.layers:
+            hidden = hidden + layer(silu(hidden))
+        vector, multiple = self.exit(silu(hidden)).T.chunk(2)
+        pull = (multiple - 1) * standard if self.free else multiple * bounded
+        return (vector + pull * sigma / width).T.reshape(x.shape)
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain data."""
+        return dict(self._settings)
+
+
+def _linear(inputs: int, outputs: int, generator: torch.Generator | None) -> nn.Linear:
+    """Drawn from `generator`, so that torch's global one is left alone, or zero without one."""
+    layer = nn.Linear(inputs, outputs, device="meta")
+    weight = torch.zeros(outputs, inputs)
+    if generator is not None:
+        weight.uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
+    layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(outputs))
+    return layer

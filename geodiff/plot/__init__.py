@@ -1,0 +1,8 @@
+"""Pictures of models and points. Each function returns a matplotlib `Figure`.
+
+None touches pyplot. To show a picture in a window, or to place several, pass your own `ax`.
+"""
+
+from .pictures import density, ramachandran, samples, score_field, training_curve
+
+__all__ = ["density", "ramachandran", "samples", "score_field", "training_curve"]

@@ -1,0 +1,211 @@
+"""Densities, samples, score fields and training curves."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..data.distributions import Distribution
+from ..manifolds import Domain, Torus
+from ..model import ScoreModel
+from ..tensors import as_points, as_tensor
+from ..training import History
+from .views import AngleSquare, View, view_of
+
+_COLOURS = "YlOrRd"
+_SHOWN_NATS = 8  # below the top of the colour scale
+_MOST_DOTS = 20_000
+
+
+def density(
+    model: ScoreModel | Distribution,
+    *,
+    data: Any = None,
+    condition: Any = None,
+    view: str = "map",
+    coastlines: bool = True,
+    pixels: int = 20_000,
+    ax: Axes | None = None,
+) -> Figure:
+    """The log density on a sphere, a torus of two angles or the plane, with `data` as dots.
+
+    A model's density is blurred to the size of a pixel, so that no narrow peak falls between two.
+
+    Args:
+        condition: One condition, if the model takes any.
+        view: On a sphere, "map" or "globe". A map zooms in on data that is all in one region.
+        coastlines: Whether a sphere is the Earth.
+        pixels: About how many points to evaluate.
+    """
+    dots = None if data is None else _rows(data, model.domain)
+    shown = view_of(
+        model.domain, _some(model, condition) if dots is None else dots, view, coastlines
+    )
+    places, side = shown.pixels(pixels)
+    points = shown.lift(places)
+    inside = points.isfinite().all(-1)
+    values = torch.full(inside.shape, math.nan)
+    if isinstance(model, ScoreModel):
+        blur = min(0.4 * side * shown.unit, model.sigma_range[1])
+        values[inside] = model.log_prob(points[inside], condition=condition, blur=blur).float()
+    else:
+        values[inside] = model.log_prob(points[inside]).float()
+
+    ax = ax or _new_axes(shown.aspect)
+    top = float(values[inside].quantile(0.9995))
+    bottom = max(top - _SHOWN_NATS, float(values[inside].min()))
+    image = ax.imshow(
+        values.numpy(),
+        extent=shown.limits,
+        origin="lower",
+        cmap=_COLOURS,
+        vmin=bottom,
+        vmax=top,
+        interpolation="bilinear",
+        aspect="auto",
+    )
+    ax.figure.colorbar(image, ax=ax, label="log density (nats)", shrink=0.75)
+    if dots is not None:
+        _scatter(ax, shown.flatten(dots), "black", size=0.5)
+    return _finish(ax, shown)
+
+
+def samples(
+    points: Any,
+    domain: Domain,
+    *,
+    view: str = "map",
+    coastlines: bool = True,
+    ax: Axes | None = None,
+) -> Figure:
+    """Points as dots, up to 20,000 of them. The options are those of `density`."""
+    dots = _rows(points, domain)
+    shown = view_of(domain, dots, view, coastlines)
+    ax = ax or _new_axes(shown.aspect)
+    _scatter(ax, shown.flatten(dots), "firebrick", size=2)
+    return _finish(ax, shown)
+
+
+def ramachandran(
+    source: Any,
+    *,
+    angles: tuple[int, int] = (0, 1),
+    labels: tuple[str, str] | None = None,
+    data: Any = None,
+    condition: Any = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """The joint histogram of two `angles`, of points on a torus or of a model's samples."""
+    is_model = isinstance(source, ScoreModel | Distribution)
+    points = _some(source, condition, 30_000) if is_model else as_tensor(source, "source")
+    domain, shown = Torus(points.shape[-1]), AngleSquare()
+    if len(angles) != 2 or not all(0 <= angle < domain.dim for angle in angles):
+        raise ValueError(f"angles must be two places from 0 to {domain.dim - 1}, got {angles}")
+    shown.labels = labels or (f"angle {angles[0]} (degrees)", f"angle {angles[1]} (degrees)")
+    ax = ax or _new_axes(1.0)
+    places = shown.flatten(_rows(points, domain)[:, angles]).numpy()
+    *_, image = ax.hist2d(
+        places[:, 0],
+        places[:, 1],
+        bins=np.linspace(-180, 180, 91),
+        density=True,
+        norm="log",
+        cmap=_COLOURS,
+    )
+    ax.figure.colorbar(image, ax=ax, label="share per square degree", shrink=0.75)
+    if data is not None:
+        _scatter(ax, shown.flatten(_rows(data, domain)[:, angles]), "black", size=0.5)
+    return _finish(ax, shown)
+
+
+def score_field(
+    model: ScoreModel,
+    sigma: float,
+    *,
+    data: Any = None,
+    condition: Any = None,
+    view: str = "map",
+    coastlines: bool = True,
+    arrows: int = 900,
+    ax: Axes | None = None,
+) -> Figure:
+    """The score's direction at noise `sigma` as arrows, coloured by sigma x its length."""
+    domain = model.domain
+    dots = _some(model, condition) if data is None else _rows(data, domain)
+    shown = view_of(domain, dots, view, coastlines)
+    places, side = shown.pixels(arrows)
+    places = places[shown.lift(places).isfinite().all(-1)]
+    points = shown.lift(places)
+    score = model.score(points, sigma, condition=condition)
+    length = domain.norm(points, score, keepdim=True).clamp(min=1e-30)
+    nudged = domain.exp(points, score / length * side * shown.unit * 1e-3)
+    heading = shown.flatten(nudged) - shown.flatten(points)
+
+    ax = ax or _new_axes(shown.aspect)
+    _scatter(ax, shown.flatten(dots), "0.6", size=1)
+    heading = heading / heading.norm(dim=1, keepdim=True) * 0.8 * side
+    image = ax.quiver(
+        *places.T,
+        *heading.T,
+        sigma * length[:, 0],
+        angles="xy",
+        scale_units="xy",
+        scale=1,
+        pivot="middle",
+        cmap="viridis",
+    )
+    ax.figure.colorbar(image, ax=ax, label="sigma x |score|", shrink=0.75)
+    return _finish(ax, shown)
+
+
+def training_curve(history: History, *, ax: Axes | None = None) -> Figure:
+    """The losses against the step, and the step whose weights were kept."""
+    ax = ax or _new_axes(1.5)
+    ax.plot(history.steps, history.train_loss, marker=".", label="training")
+    if history.validation_loss:
+        ax.plot(history.steps, history.validation_loss, marker=".", label="held out")
+    ax.axvline(history.best_step, color="0.6", linestyle=":", label="kept")
+    ax.set(xlabel="step", ylabel="loss")
+    ax.legend()
+    return _figure_of(ax)
+
+
+def _rows(points: Any, domain: Domain) -> Tensor:
+    rows = as_points(points, domain, "the points to draw")[0].detach().cpu()
+    if not len(rows):
+        raise ValueError("there are no points to draw")
+    return rows
+
+
+def _some(model: ScoreModel | Distribution, condition: Any, n: int = 2000) -> Tensor:
+    if isinstance(model, ScoreModel):
+        return _rows(model.sample(n, condition=condition, seed=0), model.domain)
+    return model.sample(n, seed=0)
+
+
+def _new_axes(aspect: float) -> Axes:
+    height = min(5.0, 9 / aspect)
+    return Figure((height * aspect + 1.5, height + 0.3), dpi=130, layout="constrained").subplots()
+
+
+def _scatter(ax: Axes, places: Tensor, colour: str, size: float) -> None:
+    places = places[:: 1 + len(places) // _MOST_DOTS]
+    size *= min(12, max(1, 4000 / len(places)))
+    across, up = places.numpy().T
+    ax.scatter(across, up, s=size, color=colour, alpha=0.6, linewidths=0)
+
+
+def _finish(ax: Axes, shown: View) -> Figure:
+    shown.decorate(ax)
+    ax.set_box_aspect(1 / shown.aspect)
+    return _figure_of(ax)
+
+
+def _figure_of(ax: Axes) -> Figure:
+    figure = ax.figure.figure
+    assert isinstance(figure, Figure)
+    return figure

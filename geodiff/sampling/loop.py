@@ -1,0 +1,73 @@
+"""The one sampling loop."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..manifolds import State
+from ..sde import Field, Process
+from ..tensors import Noise
+from .geodesics import carry_back, follow
+
+
+@dataclass
+class Dynamics:
+    """All that a sampler's step may use. Times here are scalar tensors, shared by the rows."""
+
+    process: Process
+    field: Field
+    noise: Noise
+    condition: Tensor | None = None
+
+    def score(self, state: State, t: Tensor) -> Tensor:
+        return self.field(state, t.expand(len(state.x)), self.condition)
+
+    def drift(self, state: State, t: Tensor, *, stochastic: bool = False) -> Tensor:
+        """dx/dt of the probability-flow ODE, or of the reverse SDE."""
+        return self.process.reverse_drift(
+            self.field, state, t.expand(len(state.x)), self.condition, stochastic=stochastic
+        )
+
+    def drift_after(self, state: State, t: Tensor, *legs: Tensor) -> Tensor:
+        """The ODE's drift at the end of the legs, transported back to `state`."""
+        trail = follow(self.process.domain, state, *legs)
+        return carry_back(self.process.domain, trail, self.drift(trail[-1].state, t))
+
+    def move(self, state: State, *legs: Tensor) -> State:
+        return follow(self.process.domain, state, *legs)[-1].state
+
+    def random_tangent(self, state: State) -> Tensor:
+        draws = self.noise.normal(*state.x.shape).to(state.x.dtype)
+        return self.process.domain.random_tangent(state, draws)
+
+
+class Sampler(ABC):
+    """One step backward in time. A new sampler writes `step`.
+
+    Attributes:
+        order: The error falls as steps^-order: of paths for an ODE, of the law for an SDE.
+        steps_per_decade: The default number of steps for each tenfold fall in the noise.
+    """
+
+    order: int
+    steps_per_decade: int
+
+    @abstractmethod
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        """The state at `t_next`, and whatever the next step should receive as `carry`."""
+
+
+@torch.no_grad()
+def integrate(dynamics: Dynamics, sampler: Sampler, state: State, steps: int) -> State:
+    """Carry `state` from the prior's time to the data's."""
+    progress = torch.linspace(1, 0, steps + 1, dtype=state.x.dtype, device=state.x.device)
+    carry = None
+    for t, t_next in pairwise(dynamics.process.time(progress)):
+        state, carry = sampler.step(dynamics, state, t, t_next, carry)
+    return state

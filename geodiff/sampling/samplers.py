@@ -1,0 +1,123 @@
+"""The steps of the reverse SDE, of the probability-flow ODE and of Langevin correction."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..manifolds import State
+from ..manifolds.domain import require_count
+from .loop import Dynamics, Sampler
+
+
+class Euler(Sampler):
+    """The ODE to first order, with one network call a step."""
+
+    order = 1
+    steps_per_decade = 64
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        return dynamics.move(state, (t_next - t) * dynamics.drift(state, t)), carry
+
+
+class Heun(Sampler):
+    """The ODE to second order, with two network calls a step."""
+
+    order = 2
+    steps_per_decade = 16
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        dt = t_next - t
+        first = dt * dynamics.drift(state, t)
+        second = dt * dynamics.drift_after(state, t_next, first)
+        return dynamics.move(state, (first + second) / 2), carry
+
+
+class RK4(Sampler):
+    """The ODE to fourth order, with four network calls a step.
+
+    This is the commutator-free form of Celledoni, Marthinsen and Owren. In flat space it is the
+    classical method, which curvature would bring down to third order.
+    """
+
+    order = 4
+    steps_per_decade = 5
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        dt, middle = t_next - t, (t + t_next) / 2
+        k1 = dt * dynamics.drift(state, t)
+        k2 = dt * dynamics.drift_after(state, middle, k1 / 2)
+        k3 = dt * dynamics.drift_after(state, middle, k2 / 2)
+        k4 = dt * dynamics.drift_after(state, t_next, k1 / 2, k3 - k1 / 2)
+        shared = 2 * (k2 + k3)
+        return dynamics.move(state, (3 * k1 + shared - k4) / 12, (3 * k4 + shared - k1) / 12), carry
+
+
+class EulerMaruyama(Sampler):
+    """The reverse SDE as a geodesic random walk, with one network call a step."""
+
+    order = 1
+    steps_per_decade = 96
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        dt = t_next - t
+        kick = dynamics.process.diffusion(t) * (-dt).sqrt() * dynamics.random_tangent(state)
+        return dynamics.move(state, dt * dynamics.drift(state, t, stochastic=True) + kick), carry
+
+
+class Langevin(Sampler):
+    """Predictor-corrector sampling: a step of `predictor`, then Langevin steps at the new time.
+
+    Each correction adds `strength` times the variance that the forward process adds over the
+    step. Tying it to the step makes its bias vanish as the steps shrink.
+    """
+
+    order = 1
+    steps_per_decade = 64
+
+    def __init__(
+        self, predictor: Sampler | str = "euler", *, corrections: int = 1, strength: float = 0.5
+    ) -> None:
+        if not strength > 0:
+            raise ValueError(f"strength must be positive, got {strength!r}")
+        self.predictor = as_sampler(predictor)
+        self.corrections = require_count("corrections", corrections)
+        self.strength = strength
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        state, carry = self.predictor.step(dynamics, state, t, t_next, carry)
+        process = dynamics.process
+        variance = self.strength * process.diffusion(t_next) ** 2 * (t - t_next)
+        # A step wider than the noise that is left would be unstable.
+        variance = variance.minimum((process.sigma(t_next) * process.signal(t_next)) ** 2)
+        for _ in range(self.corrections):
+            climb = variance / 2 * dynamics.score(state, t_next)
+            state = dynamics.move(state, climb + variance.sqrt() * dynamics.random_tangent(state))
+        return state, carry
+
+
+_BY_NAME: dict[str, type[Sampler]] = {
+    "euler": Euler,
+    "heun": Heun,
+    "rk4": RK4,
+    "sde": EulerMaruyama,
+    "langevin": Langevin,
+}
+
+
+def as_sampler(sampler: Sampler | str) -> Sampler:
+    """A sampler, from itself or its name."""
+    if isinstance(sampler, Sampler):
+        return sampler
+    if sampler not in _BY_NAME:
+        raise ValueError(f"sampler must be a Sampler or one of {list(_BY_NAME)}, got {sampler!r}")
+    return _BY_NAME[sampler]()

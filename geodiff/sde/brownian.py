@@ -1,0 +1,123 @@
+"""The processes whose transition is the domain's heat kernel. Their time is sigma itself."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ..manifolds import Domain, FreeVectors, State
+from ..summary import Summary
+from ..tensors import Noise, per_row
+from .process import Perturbed, Process, base_log_prob, sample_base
+
+_MIXED = 4  # length scales of noise, which leave exp(-8) of a compact domain's slowest mode
+_DROWNED = 20  # standard deviations of noise, under which flat data looks Gaussian
+
+
+class Brownian(Process):
+    """Brownian motion, with no drift (the variance-exploding process): x_t ~ kernel(x_0, t).
+
+    Args:
+        sigma_min: The noise left in samples, in the data's units.
+        sigma_max: The noise at which the prior takes over. Both default to what suits the data.
+    """
+
+    log_range: Tensor
+    prior_std: Tensor
+
+    def __init__(self, sigma_min: float | None = None, sigma_max: float | None = None) -> None:
+        super().__init__()
+        for name, value in (("sigma_min", sigma_min), ("sigma_max", sigma_max)):
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be positive and finite, got {value!r}")
+        if sigma_min and sigma_max and sigma_min >= sigma_max:
+            raise ValueError(f"sigma_min ({sigma_min}) must be below sigma_max ({sigma_max})")
+        self.sigma_min, self.sigma_max = sigma_min, sigma_max
+        self.register_buffer("log_range", torch.zeros(2))
+        self.register_buffer("prior_std", torch.ones(()))
+
+    def on(self, domain: Domain) -> Self:
+        if domain.heat_kernel is None:
+            raise ValueError(
+                f"{type(self).__name__} needs a heat kernel, which {domain!r} lacks; "
+                "sde=SDE(...) simulates its paths instead"
+            )
+        if not domain.compact and not isinstance(domain.layout, FreeVectors):
+            raise ValueError(f"{domain!r} has no default prior; subclass SDE and write one")
+        process = super().on(domain)
+        low = self.sigma_min or min(domain.length_scale, self.sigma_max or math.inf) * 2e-3
+        process._set_range(low, self.sigma_max or max(process._top(1.0), 10 * low), spread=1.0)
+        return process
+
+    def calibrate(self, summary: Summary, unit: float) -> None:
+        low = self.sigma_min / unit if self.sigma_min else summary.detail
+        top = self._top(max(summary.spread, summary.reach / 5))
+        high = self.sigma_max / unit if self.sigma_max else top
+        if low >= high:
+            raise ValueError(
+                f"sigma_min ({low * unit:.3g}) must be below sigma_max ({high * unit:.3g}); "
+                "both are in the units of the data"
+            )
+        self._set_range(low, high, summary.spread)
+
+    def _top(self, spread: float) -> float:
+        return _MIXED * self.domain.length_scale if self.domain.compact else _DROWNED * spread
+
+    def _set_range(self, low: float, high: float, spread: float) -> None:
+        self.log_range.copy_(torch.tensor([math.log(low), math.log(high)]))
+        self.prior_std.fill_(math.hypot(high, spread))
+        self.prior_std.mul_(self.signal(torch.tensor(high)))
+
+    def time(self, progress: Tensor) -> Tensor:
+        low, high = self.log_range.to(progress.dtype)
+        return (low + (high - low) * progress).exp()
+
+    def sigma(self, t: Tensor) -> Tensor:
+        return t
+
+    def diffusion(self, t: Tensor) -> Tensor:
+        return (2 * t).sqrt() * self.signal(t)
+
+    def score_scale(self, t: Tensor) -> Tensor:
+        if not self.domain.compact:
+            return super().score_scale(t)
+        # The true score dies with the slowest mode; half that rate damps errors and costs nothing.
+        return (-((t / self.domain.length_scale) ** 2) / 4).exp() / t
+
+    def perturb(
+        self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
+    ) -> Perturbed:
+        assert self.domain.heat_kernel is not None
+        draws = noise.normal(*x0.shape).to(x0.dtype)
+        x, score = self.domain.heat_kernel.perturb(x0, torch.hypot(t, blur), draws)
+        signal = self.signal(t)
+        shrink = per_row(signal, x)
+        return Perturbed(self.domain.locate(x * shrink), score / shrink, (t * signal) ** 2)
+
+    def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
+        return sample_base(self.domain, self.prior_std, n, noise)
+
+    def prior_log_prob(self, x: Tensor, condition: Tensor | None) -> Tensor:
+        return base_log_prob(self.domain, self.prior_std, x)
+
+    def settings(self) -> dict[str, Any]:
+        return {"sigma_min": self.sigma_min, "sigma_max": self.sigma_max}
+
+
+class VariancePreserving(Brownian):
+    """The Ornstein-Uhlenbeck process in flat space: x_t = (x_0 + t noise) / sqrt(1 + t^2)."""
+
+    def on(self, domain: Domain) -> Self:
+        if not isinstance(domain.layout, FreeVectors):
+            raise ValueError(
+                f"VariancePreserving shrinks points toward 0, which takes them off {domain!r}; "
+                "use Brownian"
+            )
+        return super().on(domain)
+
+    def signal(self, t: Tensor) -> Tensor:
+        return (1 + t**2).rsqrt()
+
+    def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
+        return -per_row(t / (1 + t**2), state.x) * state.x

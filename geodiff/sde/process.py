@@ -1,0 +1,115 @@
+"""`Process`: the owner of time, for the losses, the samplers and the likelihood alike."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..manifolds import Domain, State
+from ..summary import Summary
+from ..tensors import Noise, per_row
+
+Field = Callable[[State, Tensor, Tensor | None], Tensor]
+"""A score as a function of (state, time for each row, condition): a network's, or an exact one."""
+
+
+class Perturbed(NamedTuple):
+    """Noisy points, an unbiased target for the score there, and each row's weight in the loss.
+
+    Several draws from the same points may be given, as whole batches one after another.
+    """
+
+    state: State
+    target: Tensor
+    weight: Tensor
+
+
+class Process(nn.Module, ABC):
+    """dx = drift(x, t) dt + diffusion(t) dB, with B the domain's Brownian motion.
+
+    Time runs from the data at `time(0)` to the prior at `time(1)`. Times are tensors with one
+    value for each row.
+    """
+
+    domain: Domain
+    standardises = True  # whether free coordinates are shifted and scaled before they are diffused
+
+    def on(self, domain: Domain) -> Self:
+        """A copy that runs on `domain`. An unsound pairing is refused here."""
+        process = copy.deepcopy(self)
+        process.domain = domain
+        return process
+
+    def calibrate(self, summary: Summary, unit: float) -> None:
+        """Fit the range of noise to the data, where one model unit is `unit` of the user's."""
+
+    @abstractmethod
+    def time(self, progress: Tensor) -> Tensor:
+        """Time at `progress` in [0, 1]. Training and the samplers spread evenly over progress."""
+
+    @abstractmethod
+    def sigma(self, t: Tensor) -> Tensor:
+        """The standard deviation of the noise at time `t`, relative to the data left in it."""
+
+    @abstractmethod
+    def diffusion(self, t: Tensor) -> Tensor: ...
+
+    def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
+        return torch.zeros_like(state.x)
+
+    def signal(self, t: Tensor) -> Tensor:
+        """The factor by which the data has shrunk at time `t`."""
+        return torch.ones_like(t)
+
+    def score_scale(self, t: Tensor) -> Tensor:
+        """The size of a typical score, by which the network's output is multiplied."""
+        return 1 / (self.sigma(t) * self.signal(t))
+
+    @abstractmethod
+    def perturb(
+        self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
+    ) -> Perturbed:
+        """Run to time `t` from `x0`, each row first spread by Brownian noise of size `blur`."""
+
+    @abstractmethod
+    def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor: ...
+
+    def prior_log_prob(self, x: Tensor, condition: Tensor | None) -> Tensor:
+        raise ValueError(f"{type(self).__name__} ends in no density, so there is no likelihood")
+
+    def progress_at(self, sigma: Tensor) -> Tensor:
+        """Where in [0, 1] the noise reaches `sigma`, by bisection."""
+        progress = torch.full_like(sigma, 0.5, dtype=torch.float64)
+        for level in range(2, 32):
+            progress += torch.where(self.sigma(self.time(progress)) < sigma, 1, -1) * 0.5**level
+        return progress.to(sigma.dtype)
+
+    def reverse_drift(
+        self, field: Field, state: State, t: Tensor, condition: Tensor | None, *, stochastic: bool
+    ) -> Tensor:
+        """dx/dt of the reverse SDE, or of the probability-flow ODE, which has half the score."""
+        pull = self.diffusion(t) ** 2 * (1 if stochastic else 0.5)
+        return self.drift(state, t, condition) - per_row(pull, state.x) * field(state, t, condition)
+
+    def settings(self) -> dict[str, Any] | None:
+        """The constructor's arguments as plain data, or None where they hold code."""
+        return None
+
+
+def sample_base(domain: Domain, std: Tensor | float, n: int, noise: Noise) -> Tensor:
+    """The usual prior: uniform on a compact domain, and N(0, std^2) in flat space."""
+    if domain.compact:
+        return domain.sample_uniform(n, generator=noise.generator)
+    return std * noise.normal(n, *domain.shape)
+
+
+def base_log_prob(domain: Domain, std: Tensor | float, x: Tensor) -> Tensor:
+    """The density of `sample_base`."""
+    if domain.compact:
+        return x.new_full(x.shape[:1], -domain.log_volume)
+    normaliser = domain.dim * (math.log(float(std)) + math.log(2 * math.pi) / 2)
+    return -(x / std).square().flatten(1).sum(1) / 2 - normaliser

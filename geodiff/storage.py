@@ -1,0 +1,80 @@
+"""The model file: safetensors, with a JSON description and a format version in its header."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "geodiff"
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Any]:
+    """A binary file that takes the place of `path` once it is whole, or not at all."""
+    path = Path(path).resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path.name}: there is no folder {path.parent}")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def describe(part: Any) -> dict[str, Any] | None:
+    """A part's class and settings. A class from outside the library leaves only its name."""
+    if part is None:
+        return None
+    kind = type(part)
+    if kind.__module__.startswith("geodiff.") and (settings := part.settings()) is not None:
+        return {"type": kind.__name__, "settings": settings}
+    return {"type": kind.__name__}
+
+
+def write(path: PathLike, parts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Store the description of the named parts, and the tensors."""
+    description = {"format": FORMAT_VERSION, "parts": {k: describe(v) for k, v in parts.items()}}
+    # Cloning unties shared weights, which safetensors would refuse.
+    tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    content = safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(description, default=float)})
+    with replacing(path) as file:
+        file.write(content)
+
+
+def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description of the parts, and the tensors."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no model file at {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = (file.metadata() or {}).get(_HEADER_KEY)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is truncated, or is not a model file ({error})") from error
+    if header is None:
+        raise ValueError(f"{path} holds tensors, but no description of a geodiff model")
+    try:
+        description = json.loads(header)
+        version, parts = description["format"], dict(description["parts"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"the description in {path} is damaged ({error!r})") from error
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {version!r}, and this geodiff reads format {FORMAT_VERSION}; "
+            "upgrade geodiff"
+        )
+    return parts, tensors

@@ -1,0 +1,90 @@
+"""The scales of a set of points, from which the other parts take their defaults."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from .manifolds import Angles, Domain
+from .manifolds.torus import wrap
+from .tensors import Noise
+
+_MOST_VALUES = 300_000  # coordinates searched for the spacing between neighbours
+_QUERIES = 2000
+_FINEST_FLOAT32 = 2e-6  # about 30 steps of a float32 near 1
+
+
+def neighbour_tree(points: Tensor, domain: Domain) -> KDTree:
+    """A search tree on flat coordinates, which sees across the seam of any angle."""
+    values = points.detach().flatten(1).cpu().double().numpy()
+    if not isinstance(domain.layout, Angles):
+        return KDTree(values)
+    # The second remainder catches tiny negative angles, which the first rounds up to 2 pi.
+    return KDTree(values % (2 * np.pi) % (2 * np.pi), boxsize=2 * np.pi)
+
+
+@dataclass
+class Summary:
+    """Training points in the model's units.
+
+    Attributes:
+        points: (n, *shape), on the CPU. For a symmetric model, they cover the orbits.
+        count: How many training points there are; `points` may be a sample of them.
+        conditional: Whether each comes with a condition, given which it may lie far sharper.
+    """
+
+    points: Tensor
+    domain: Domain
+    count: int
+    conditional: bool
+
+    @cached_property
+    def centre(self) -> Tensor:
+        flat = self.points.flatten(1).double()
+        if isinstance(self.domain.layout, Angles):
+            return torch.atan2(flat.sin().mean(0), flat.cos().mean(0))
+        return flat.mean(0)
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        offsets = self.points.flatten(1) - self.centre
+        return wrap(offsets) if isinstance(self.domain.layout, Angles) else offsets
+
+    @cached_property
+    def spreads(self) -> Tensor:
+        """The standard deviation of each coordinate."""
+        return self.offsets.square().mean(0).sqrt()
+
+    @cached_property
+    def spread(self) -> float:
+        return float(self.spreads.square().mean().sqrt())
+
+    @cached_property
+    def reach(self) -> float:
+        """The largest offset from the centre in any coordinate."""
+        return float(self.offsets.abs().max())
+
+    @cached_property
+    def detail(self) -> float:
+        """A length below any structure that these points can show."""
+        rows = Noise.seeded(0).permutation(len(self.points))
+        rows = rows[: max(256, _MOST_VALUES // self.offsets.shape[1])]
+        lengths = [self.spread / 200, max(self._thinnest(rows) / 10, self.spread * 1e-4)]
+        distinct = torch.from_numpy(np.unique(self.points[rows].flatten(1).numpy(), axis=0))
+        if len(distinct) > 1:
+            tree = neighbour_tree(distinct, self.domain)
+            gaps = tree.query(tree.data[:: 1 + len(distinct) // _QUERIES], [2])[0]
+            # In one dimension neighbours stand far closer than anything they can resolve.
+            lengths.append(max(0.7 * np.quantile(gaps, 0.1), self.spread / len(distinct) / 2))
+        finest = _FINEST_FLOAT32 * (float(self.centre.abs().max()) + self.spread)
+        return max(min(lengths) / (5 if self.conditional else 1), finest)
+
+    def _thinnest(self, rows: Tensor) -> float:
+        """The spread along the narrowest of the domain's `dim` principal directions."""
+        if len(rows) <= 2 * self.domain.dim:
+            return self.spread
+        widths = torch.linalg.svdvals(self.offsets[rows]) / len(rows) ** 0.5
+        return float(widths[self.domain.dim - 1])

@@ -1,0 +1,102 @@
+"""Users' arrays as checked tensors, and the source of random draws."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .manifolds import Domain
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """Any array of real numbers as a float32 tensor, or float64 where it came with more digits."""
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a rectangular array of numbers, and this "
+            f"{type(values).__name__} is not (read_points reads a file)"
+        ) from error
+    if tensor.is_complex():
+        raise TypeError(f"{name} must be real, got {tensor.dtype}")
+    if tensor.is_floating_point():
+        return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor.double()
+
+
+def require_rows(good: Tensor, rows: Tensor, name: str, problem: str) -> None:
+    """Raise, naming the first of `rows` that is not `good`."""
+    if not good.all():
+        bad = (~good).nonzero()[:, 0]
+        first = int(bad[0])
+        values = np.array2string(rows[first].detach().cpu().numpy(), precision=6, threshold=12)
+        raise ValueError(
+            f"row {first} of {name}, {values}, {problem} ({len(bad)} of {len(rows)} rows)"
+        )
+
+
+def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Tensor, torch.Size]:
+    """Finite values of shape (..., *shape) as (rows, *shape), and the batch shape they came in."""
+    tensor = as_tensor(values, name)
+    batch = tensor.shape[: tensor.ndim - len(shape)]
+    if tensor.shape != (*batch, *shape):
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but needs shape (..., {wanted})")
+    rows = tensor.reshape(math.prod(batch), *shape)
+    finite = rows.isfinite().reshape(len(rows), math.prod(shape)).all(1)
+    require_rows(finite, rows, name, "holds a NaN or an infinity")
+    return rows, batch
+
+
+def as_points(values: Any, domain: Domain, name: str) -> tuple[Tensor, torch.Size]:
+    """`as_rows` for points of a domain, with their rounding error projected away."""
+    rows, batch = as_rows(values, domain.shape, name)
+    problem = f"is not on {domain!r}{domain.layout.advice}"
+    require_rows(domain.contains(rows), rows, name, problem)
+    return domain.project(rows), batch
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each row, shaped to broadcast against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def take(values: Tensor | None, rows: Tensor | slice) -> Tensor | None:
+    """Some rows of an optional tensor."""
+    return None if values is None else values[rows]
+
+
+def tile(values: Tensor | None, times: int) -> Tensor | None:
+    """All the rows of an optional tensor, again and again."""
+    return None if values is None else torch.cat([values] * times)
+
+
+def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
+    """float32, unless its rounding at this magnitude would show against the spread."""
+    return torch.float64 if (magnitude > 1000 * spread).any() else torch.float32
+
+
+@dataclass
+class Noise:
+    """Where random draws come from. A subclass may record, replay or turn them."""
+
+    generator: torch.Generator
+
+    @classmethod
+    def seeded(cls, seed: int | None, device: torch.device | str = "cpu") -> "Noise":
+        """Repeatable for a seed, and fresh for None. Torch's global generator is left alone."""
+        generator = torch.Generator(device)
+        generator.manual_seed(generator.seed() if seed is None else int(seed))
+        return cls(generator)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.generator.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.generator.device)
+
+    def permutation(self, n: int) -> Tensor:
+        return torch.randperm(n, generator=self.generator, device=self.generator.device)

@@ -1,0 +1,27 @@
+"""The record of a run."""
+
+from dataclasses import dataclass, field
+
+
+class DivergedError(RuntimeError):
+    """The training loss blew up."""
+
+
+@dataclass
+class History:
+    """One entry in each list for every check of the averaged weights.
+
+    Attributes:
+        steps: Optimiser steps so far.
+        seconds: Time since `fit` was called.
+        train_loss: The mean loss since the last check.
+        validation_loss: The loss on held-out points; empty if there were none. It can lie above
+            the training loss with no overfitting, as held-out points are not smoothed.
+        best_step: The step whose weights the model was left with.
+    """
+
+    steps: list[int] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    train_loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    best_step: int = 0

@@ -1,0 +1,153 @@
+"""The one training loop."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..model import ScoreModel
+from ..tensors import Noise, take
+from .history import DivergedError, History
+from .keeper import WeightKeeper
+from .optimizer import Soap
+from .rows import Rows
+from .smoothing import Smoothing, fit_smoothing, smoothed_from_the_start
+
+_WARM_UP_STEPS = 20
+_AVERAGE_EVERY = 4
+_LEAST_STEPS_BETWEEN_CHECKS, _MOST_STEPS_BETWEEN_CHECKS = 25, 250
+_HELD_OUT_BATCHES = 10
+_PATIENCE = 2  # checks in a row that are clearly worse than the best, to call it overfitting
+_BLOW_UP = 20  # times the first batch's loss
+
+
+@dataclass
+class Budget:
+    """Limits in steps and seconds. If `flexible`, a run that overfits may stop short of them."""
+
+    steps: float
+    seconds: float
+    flexible: bool
+    started: float
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def spent(self, step: int) -> float:
+        """The share that is gone, of whichever limit is nearer."""
+        return min(1.0, max(step / self.steps, self.elapsed() / self.seconds))
+
+
+class Run:
+    """Trains a calibrated model on rows in its own units."""
+
+    def __init__(
+        self, model: ScoreModel, train: Rows, held_out: Rows | None, batch_size: int, noise: Noise
+    ) -> None:
+        self.model, self.train, self.held_out = model, train, held_out
+        self.batch_size, self.noise = batch_size, noise
+        self.shares = train.weights.cumsum(0) / train.weights.sum()
+        self.keeper = WeightKeeper(model)
+        self.optimizer = Soap(self.keeper.live)
+        self.history = History()
+        self.step = self.setbacks = 0
+        self.smoothing: Smoothing | None = None
+        self.smoothing_since: int | None = None
+        if smoothed_from_the_start(model):
+            self._start_smoothing()
+
+    def until(self, budget: Budget, learning_rate: float, progress: bool) -> History:
+        """Train, and leave the model with the best weights even if interrupted."""
+        layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+        try:
+            with (
+                tqdm(total=1.0, disable=not progress, bar_format=layout) as bar,
+                torch.enable_grad(),
+            ):
+                self.model.train()
+                self._loop(budget, learning_rate, bar)
+        finally:
+            self.keeper.restore_best()
+            self.model.eval()
+        return self.history
+
+    def _loop(self, budget: Budget, learning_rate: float, bar: tqdm) -> None:
+        first_loss, spent = None, budget.spent(0)
+        while True:
+            stretch = min(
+                max(self.step // 4, _LEAST_STEPS_BETWEEN_CHECKS), _MOST_STEPS_BETWEEN_CHECKS
+            )
+            losses = []
+            for _ in range(stretch):
+                warmth = (self.step + 1) / _WARM_UP_STEPS
+                losses.append(self._take_step(learning_rate * min(warmth, 1 - spent)))
+                spent = budget.spent(self.step)
+                bar.update(spent - bar.n)
+                if spent == 1:
+                    break
+            # Reading a loss waits for the device, so it is done only here.
+            first_loss, loss = first_loss or float(losses[0]), float(torch.stack(losses).mean())
+            if not loss <= _BLOW_UP * first_loss:
+                raise DivergedError(
+                    f"training diverged by step {self.step}: the loss went from {first_loss:.3g} "
+                    f"to {loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"
+                )
+            self._check(loss, budget)
+            bar.set_postfix_str(f"step {self.step}, loss {loss:.4f}", refresh=False)
+            if spent == 1 or (budget.flexible and self._stalled()):
+                return
+
+    def _take_step(self, learning_rate: float) -> Tensor:
+        # Evenly spaced draws meet each row as often as its weight says, with the least variance.
+        marks = torch.arange(self.batch_size, dtype=torch.float64, device=self.model.device)
+        marks = (marks + self.noise.uniform(self.batch_size)) / self.batch_size
+        rows = torch.searchsorted(self.shares[:-1], marks)
+        blur = None if self.smoothing is None else self.smoothing.draw(rows, self.noise)
+        conditions = take(self.train.conditions, rows)
+        loss = self.model(self.train.points[rows], conditions, self.noise, blur).mean()
+        loss.backward()
+        self.optimizer.step(learning_rate)
+        self.step += 1
+        if self.step % _AVERAGE_EVERY == 0:
+            self.keeper.update(self.step)
+        return loss.detach()
+
+    def _check(self, train_loss: float, budget: Budget) -> None:
+        """Score the averaged weights on the held-out rows, and keep them if they are the best."""
+        self.keeper.update(self.step)
+        with self.keeper.averaged():
+            losses = None if self.held_out is None else self._held_out_losses(self.held_out)
+            kept = self.keeper.offer(losses)
+        self.setbacks = 0 if kept else self.setbacks + 1
+        if self.setbacks == _PATIENCE and self.smoothing_since is None:
+            self._start_smoothing()
+        history = self.history
+        history.best_step = self.step if kept else history.best_step
+        history.steps.append(self.step)
+        history.seconds.append(budget.elapsed())
+        history.train_loss.append(train_loss)
+        if losses is not None:
+            history.validation_loss.append(float(losses.mean()))
+
+    @torch.no_grad()
+    def _held_out_losses(self, rows: Rows) -> Tensor:
+        """Each row's weighted loss, over as many levels of noise as there is time for."""
+        model = self.model
+        repeats = max(1, _HELD_OUT_BATCHES * self.batch_size // len(rows))
+        places = torch.arange(len(rows), device=model.device).repeat(repeats)
+        noise = Noise.seeded(0, model.device)  # the same draws each time, so that checks compare
+        with model.evaluating():
+            batches = (rows[places[chunk]] for chunk in model.chunks(len(places)))
+            losses = torch.cat([model(batch.points, batch.conditions, noise) for batch in batches])
+        return losses.view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()
+
+    def _start_smoothing(self) -> None:
+        self.smoothing, self.smoothing_since = (
+            fit_smoothing(self.model, self.train.points),
+            self.step,
+        )
+
+    def _stalled(self) -> bool:
+        return self.step > 2 * max(self.history.best_step, self.smoothing_since or 0) + 300

@@ -1,0 +1,61 @@
+"""The codec between users' data and what is diffused: one shift and scale for a dataset."""
+
+import torch
+from torch import Tensor, nn
+
+from .groups import Action
+from .tensors import exact_dtype
+
+_MOST_ANISOTROPY = 8
+
+
+class Units(nn.Module):
+    """x = shift + scale * z, in float64, so that a large offset costs no digits.
+
+    All coordinates share the scale of the widest, except that a vector's much narrower columns,
+    which are likely in other units, are stretched to an eighth of its width.
+    """
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], centre: list[float] | None = None) -> None:
+        super().__init__()
+        self.centre = torch.tensor(centre or 0.0, dtype=torch.float64)
+        self.register_buffer("shift", self.centre.expand(shape).clone())
+        self.register_buffer("scale", torch.ones(shape, dtype=torch.float64))
+
+    def calibrate(self, x: Tensor, action: Action | None) -> None:
+        """Standardise `x`, by a map that commutes with the group."""
+        x = x.double()
+        mean = x.mean(0)
+        if action is not None:
+            offset = (mean - self.centre).to(self.shift.device)
+            mean = self.centre + action.orbit(offset).mean(0).cpu()
+        spreads = (x - mean).square().mean(0).sqrt()
+        scale = spreads.max().expand_as(spreads)
+        if action is None and x.ndim == 2:
+            varies = (x != x[0]).any(0)
+            scale = torch.where(varies, scale.minimum(_MOST_ANISOTROPY * spreads), scale)
+        self.shift.copy_(mean)
+        self.scale.copy_(scale)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return (x.to(self.shift.device) - self.shift) / self.scale
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.shift + self.scale * z
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The least precision that holds decoded points."""
+        return exact_dtype(self.shift.abs(), self.scale)
+
+    @property
+    def unit(self) -> float:
+        """One unit of z along the widest coordinate, in the user's units."""
+        return float(self.scale.max())
+
+    @property
+    def log_jacobian(self) -> Tensor:
+        return self.scale.log().sum()

@@ -1,0 +1,6 @@
+"""Symmetry groups, and their actions on tensors."""
+
+from .action import Action, CoordinateAction
+from .group import Cyclic, Dihedral, SymmetryGroup
+
+__all__ = ["Action", "CoordinateAction", "Cyclic", "Dihedral", "SymmetryGroup"]

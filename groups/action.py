@@ -1,0 +1,57 @@
+"""How a group's elements move tensors."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from .group import SymmetryGroup
+
+
+class Action(nn.Module, ABC):
+    """A linear action of a finite group, with all the elements applied at once."""
+
+    @abstractmethod
+    def orbit(self, x: Tensor) -> Tensor:
+        """g x for every element g, stacked in front."""
+
+    @abstractmethod
+    def undo(self, v: Tensor) -> Tensor:
+        """g^-1 v[g] for every element g."""
+
+
+class CoordinateAction(Action):
+    """The group's matrices on the last axis. Planar ones turn 3 coordinates about an axis."""
+
+    matrices: Tensor
+
+    def __init__(self, group: SymmetryGroup, coordinates: int) -> None:
+        super().__init__()
+        matrices = group.matrices
+        size = matrices.shape[-1]
+        if (size, coordinates) == (2, 3):
+            frame = _frame_about(group.axis or [0.0, 0.0, 1.0])
+            plane, axis = frame[:, :2], frame[:, 2:]
+            matrices = plane @ matrices @ plane.T + axis @ axis.T
+        elif size != coordinates:
+            raise ValueError(
+                f"{group!r} acts on {size} coordinates and has no plain action on {coordinates}; "
+                f"give SymmetryGroup the {coordinates} x {coordinates} matrices that you mean"
+            )
+        elif group.axis is not None:
+            raise ValueError(f"axis= is for a planar group on 3 coordinates, not on {coordinates}")
+        self.register_buffer("matrices", matrices, persistent=False)
+
+    def orbit(self, x: Tensor) -> Tensor:
+        return torch.einsum("gij,...j->g...i", self.matrices.to(x.dtype), x)
+
+    def undo(self, v: Tensor) -> Tensor:
+        return torch.einsum("gji,g...j->g...i", self.matrices.to(v.dtype), v)
+
+
+def _frame_about(axis: list[float]) -> Tensor:
+    """Right-handed columns that end with `axis`, and start as near to the x axis as they can."""
+    last = nn.functional.normalize(torch.tensor(axis, dtype=torch.float64), dim=0)
+    seed = torch.eye(3, dtype=torch.float64)[0 if abs(last[0]) < 0.999 else 1]
+    first = nn.functional.normalize(seed - (seed @ last) * last, dim=0)
+    return torch.stack([first, torch.linalg.cross(last, first), last], 1)

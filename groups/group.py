@@ -1,0 +1,98 @@
+"""Finite groups of orthogonal matrices."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MAX_ORDER = 4096
+
+
+class SymmetryGroup:
+    """A finite group, given by the orthogonal matrices of all its elements.
+
+    Args:
+        matrices: (order, k, k), closed under products.
+        axis: Where planar matrices act on three coordinates, the axis that they turn about.
+            The default is z.
+        centre: The point that the group holds fixed. The default is the origin.
+    """
+
+    def __init__(self, matrices: Any, *, axis: Any = None, centre: Any = None) -> None:
+        self.matrices = torch.as_tensor(matrices, dtype=torch.float64)
+        self.axis = _as_vector("axis", axis)
+        self.centre = _as_vector("centre", centre)
+        if self.axis is not None and (len(self.axis) != 3 or not any(self.axis)):
+            raise ValueError(f"axis must be three numbers, not all zero, got {axis!r}")
+        _check_group(self.matrices)
+
+    @property
+    def order(self) -> int:
+        return len(self.matrices)
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain data."""
+        return {"matrices": self.matrices.tolist(), "axis": self.axis, "centre": self.centre}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(order {self.order})"
+
+
+class _PlanarGroup(SymmetryGroup):
+    _mirrors: tuple[float, ...]
+
+    def __init__(self, n: int, *, axis: Any = None, centre: Any = None) -> None:
+        most = MAX_ORDER // len(self._mirrors)
+        if not hasattr(n, "__index__") or not 1 <= n <= most:
+            raise ValueError(
+                f"{type(self).__name__} takes a whole number from 1 to {most}, got {n!r}"
+            )
+        self.n = int(n)
+        angles = torch.arange(self.n, dtype=torch.float64) * 2 * math.pi / self.n
+        cos, sin = angles.cos(), angles.sin()
+        rows = [torch.stack([cos, -side * sin, sin, side * cos], -1) for side in self._mirrors]
+        super().__init__(torch.cat(rows).view(-1, 2, 2), axis=axis, centre=centre)
+
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n, "axis": self.axis, "centre": self.centre}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n})"
+
+
+class Cyclic(_PlanarGroup):
+    """The `n` rotations by multiples of 2 pi / n."""
+
+    _mirrors = (1.0,)
+
+
+class Dihedral(_PlanarGroup):
+    """The rotations of `Cyclic(n)`, and each of them after the mirror y -> -y."""
+
+    _mirrors = (1.0, -1.0)
+
+
+def _as_vector(name: str, value: Any) -> list[float] | None:
+    if value is None:
+        return None
+    vector = torch.as_tensor(value, dtype=torch.float64)
+    if vector.ndim != 1 or not vector.isfinite().all():
+        raise ValueError(f"{name} must be a list of finite numbers, got {value!r}")
+    return vector.tolist()
+
+
+def _check_group(matrices: Tensor) -> None:
+    shape = tuple(matrices.shape)
+    if len(shape) != 3 or shape[1] != shape[2] or not 1 <= shape[0] <= MAX_ORDER:
+        raise ValueError(f"a group is 1 to {MAX_ORDER} square matrices, got shape {shape}")
+    identity = torch.eye(shape[1], dtype=matrices.dtype)
+    if not torch.allclose(matrices @ matrices.mT, identity, atol=1e-6):
+        raise ValueError("a group's matrices must be orthogonal, so that they keep distances")
+    # Each element of a group permutes the orbit of a generic point; sorted shadows show that.
+    generator = torch.Generator().manual_seed(0)
+    point, direction = torch.randn(2, shape[1], generator=generator, dtype=matrices.dtype)
+    orbit = matrices @ point
+    shadows = ((direction @ matrices) @ orbit.T).sort().values
+    if not torch.allclose(shadows, (orbit @ direction).sort().values, atol=1e-5):
+        raise ValueError("the matrices are not a group: a product of two of them is missing")

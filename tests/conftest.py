@@ -1,0 +1,24 @@
+import pytest
+from truth import lopsided_sphere, lopsided_torus, quick_fit
+
+import geodiff as gd
+
+
+def _trained(truth):
+    model = gd.ScoreModel(truth.domain)
+    return model, quick_fit(model, truth.sample(50_000, seed=0), steps=500)
+
+
+@pytest.fixture(scope="session")
+def sphere_run():
+    return _trained(lopsided_sphere())
+
+
+@pytest.fixture(scope="session")
+def sphere_model(sphere_run):
+    return sphere_run[0]
+
+
+@pytest.fixture(scope="session")
+def torus_model():
+    return _trained(lopsided_torus())[0]

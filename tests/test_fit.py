@@ -1,0 +1,140 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+from truth import lopsided_sphere, quick_fit, seeded
+
+import geodiff as gd
+
+DATA = lopsided_sphere().sample(500, seed=0)
+
+
+class Scripted(nn.Module):
+    """A user's network that calls `event` with the number of each training step."""
+
+    def __init__(self, event=lambda step: 0.0):
+        super().__init__()
+        self.weight, self.event, self.steps = nn.Parameter(torch.zeros(3)), event, 0
+
+    def forward(self, x, sigma):
+        self.steps += self.training
+        return self.weight * sigma[:, None] + (self.event(self.steps) if self.training else 0)
+
+
+def weights_after(data=DATA, **options):
+    model = gd.ScoreModel(gd.Sphere(2))
+    quick_fit(model, data, steps=5, **options)
+    return nn.utils.parameters_to_vector(model.parameters())
+
+
+def test_the_seed_decides_the_run_whatever_holds_the_data():
+    first = weights_after(seed=1)
+    assert torch.equal(first, weights_after(DATA.numpy(), seed=1))
+    assert torch.equal(first, weights_after(TensorDataset(DATA), seed=1))
+    assert not torch.equal(first, weights_after(seed=2))
+
+
+def test_a_dataset_can_carry_the_condition():
+    labels, models = torch.arange(len(DATA)) % 2, []
+    for data, condition in ((DATA, labels), (TensorDataset(DATA, labels), None)):
+        models.append(gd.ScoreModel(gd.Sphere(2), condition=gd.Classes(2)))
+        quick_fit(models[-1], data, condition=condition, validation=(DATA[:9], labels[:9]), steps=3)
+    assert torch.equal(*(model.score(DATA, 0.1, condition=1) for model in models))
+
+
+def test_history_and_budgets(capsys):
+    model = gd.ScoreModel(gd.Sphere(2), network=Scripted())
+    history = gd.fit(model, DATA, steps=60, seconds=1e6, device="cpu")
+    assert history.steps == [25, 50, 60] == [25, 50, model.network.steps]
+    assert len(history.validation_loss) == len(history.train_loss) == 3
+    assert "100%" in capsys.readouterr().err
+    history = quick_fit(model, DATA, steps=10**9, seconds=1e-9, validation=0)
+    assert (history.steps, history.validation_loss) == ([1], [])
+
+
+def test_weights_count():
+    x = torch.tensor([[-2.0], [2.0], [9.0]]).repeat(600, 1) + 0.2 * torch.randn(
+        1800, 1, generator=seeded()
+    )
+    model = gd.ScoreModel(gd.Euclidean(1))
+    quick_fit(model, x, weights=torch.tensor([1.0, 4, 0]).repeat(600))
+    samples = model.sample(3000, seed=0)
+    assert float((samples > 0).float().mean()) == pytest.approx(0.8, abs=0.04)
+    assert (samples > 6).float().mean() < 0.003
+
+
+def test_the_weights_that_did_best_held_out_are_kept():
+    model = gd.ScoreModel(gd.Sphere(2))
+    history = quick_fit(model, DATA, validation=-DATA, steps=150)  # learning only makes it worse
+    assert history.best_step < 150
+    finished = gd.ScoreModel(gd.Sphere(2))
+    quick_fit(finished, DATA, validation=0, steps=150)
+    assert model.log_prob(-DATA[:100]).mean() > finished.log_prob(-DATA[:100]).mean()
+
+
+@pytest.mark.parametrize("poison", [float("nan"), 1e4])
+def test_a_diverged_run_says_when_and_keeps_good_weights(poison):
+    model = gd.ScoreModel(gd.Sphere(2), network=Scripted(lambda step: poison if step > 30 else 0.0))
+    with pytest.raises(gd.DivergedError, match=r"diverged by step 50.*learning_rate"):
+        quick_fit(model, DATA)
+    assert 0 < model.network.weight.abs().max() < 1
+
+
+def test_an_absurd_learning_rate_diverges():
+    with pytest.raises(gd.DivergedError):
+        quick_fit(gd.ScoreModel(gd.Sphere(2)), DATA, learning_rate=1e3)
+
+
+def test_an_interrupted_run_keeps_what_it_learned():
+    def interrupt(step):
+        if step > 30:
+            raise KeyboardInterrupt
+        return 0.0
+
+    model = gd.ScoreModel(gd.Sphere(2), network=Scripted(interrupt))
+    with pytest.raises(KeyboardInterrupt):
+        quick_fit(model, DATA)
+    assert model.network.weight @ DATA.mean(0) > 0
+
+
+def test_a_loop_of_ones_own():
+    model = gd.ScoreModel(gd.Sphere(2))
+    model.calibrate(DATA)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    before = model.loss(DATA.repeat(20, 1), seed=0)
+    for step in range(1, 60):
+        optimizer.zero_grad()
+        model.loss(DATA, seed=step).backward()
+        optimizer.step()
+    assert model.loss(DATA.repeat(20, 1), seed=0) < before - 0.01
+
+
+def test_the_users_noise_range_wins_and_a_second_fit_keeps_the_calibration():
+    data = 1000 * torch.randn(100, 2, generator=seeded())
+    model = gd.ScoreModel(gd.Euclidean(2), sde=gd.Brownian(sigma_min=7.0))
+    quick_fit(model, data, steps=1)
+    low, high = model.sigma_range
+    assert low == pytest.approx(7, rel=1e-4)
+    assert high > 10_000
+    quick_fit(model, data / 10, steps=1)
+    assert model.sigma_range == (low, high)
+
+
+def test_no_global_state_changes():
+    script = """
+import random, sys, numpy, torch
+def state():
+    return (torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist(), random.getstate(),
+            torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled())
+before = state()
+import geodiff as gd
+assert "matplotlib" not in sys.modules
+model = gd.ScoreModel(gd.Sphere(2), symmetry=gd.Cyclic(2))
+gd.fit(model, gd.distributions.DottedSphere().sample(100), steps=2, seed=None, progress=False)
+gd.plot.density(model, data=model.sample(5), pixels=20)
+assert state() == before and "matplotlib.pyplot" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,0 +1,144 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from truth import seeded
+
+import geodiff as gd
+
+GLOBE = gd.Sphere(2)
+PLACES = [(35.5, 139.75), (-12.25, -77.0), (0.5, 20.125)]
+EXPECTED = torch.tensor(
+    [
+        [math.cos(a) * math.cos(b), math.cos(a) * math.sin(b), math.sin(a)]
+        for a, b in np.radians(PLACES)
+    ]
+)
+
+
+def table(header, row, end="\n"):
+    return (
+        end.join([*([header] if header else []), *(row.format(*place) for place in PLACES)]) + end
+    )
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "points.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "points.csv"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table("", "{},{}"),
+        table("lat,lon", "{},{}", "\r\n"),
+        table("lat,lon", "{},{}", "\r"),
+        table("\ufeffLONGITUDE,LATITUDE", "{1},{0}"),
+        table("# lon lat", "{1}   {0}"),
+        table("Lat (°N)\tLong (°E)", "{}\t{}"),
+        table("lon;lat", "{1};{0}").replace(".", ","),
+        table("lat,lon", '"{}"|"{}"').replace(".", ",").replace("|", ","),
+        table("Events, 2020\n\nlat, lon", "{}, {}\n,\n"),
+        table("Events;\n;\nlon;lat\ndeg;deg", "{1};{0}"),
+        table("# a source\n# a note, with a comma", "{},{}"),
+        table(",0,1", "7,{},{}"),
+        table("id,decimalLongitude,decimalLatitude,lat_error", "x,{1},{0},0.1"),
+        table("time,latitude,longitude,gap,place", '2020-01-01T00:00Z,{},{},,"9 km N of A, B"'),
+        table("lat,lon", "{},{}").replace("-77.0", "283"),
+        table("lat,lon", "{},{}").replace("-", "\N{MINUS SIGN}"),
+        "x,y,z\n" + "\n".join(",".join(map(str, row)) for row in EXPECTED.tolist()),
+    ],
+)
+def test_files_as_people_save_them(write, text):
+    assert torch.allclose(gd.read_points(write(text), GLOBE), EXPECTED, atol=1e-6)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_windows_encodings(write, encoding):
+    path = write(table("place\tlat\tlon", "São Tomé\t{}\t{}"), encoding)
+    assert torch.allclose(gd.read_points(path, GLOBE), EXPECTED, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("# nothing\n\n", "is empty"),
+        ("lat,lon\n", "is empty"),
+        ("lat,lon\n10,20\n120,30\n", r"line 3 \(row 1.*'120' is not a latitude"),
+        ("10,20\n10,400\n", "line 2.*not a longitude"),
+        ("lat,lon\n10,20\nNaN,30\n", "line 3.*not a finite number"),
+        ("lat,lon\n10,\n11,21\n12,22\n", "line 2.*not a finite number"),
+        ("oops,20\n11,21\n12,22\n", "line 1.*'oops'"),
+        ("lat,lon\nn/a,n/a\n11,21\n12,22\n", "line 2.*'n/a'"),
+        ("lat,lon\n10,20\nn/a,n/a\n12,22\n", "line 3.*'n/a'"),
+        ("lat,lon\n10,20\n11\n12,22\n", "line 3: 1 cells"),
+        ("a,b\n10,20\n", "columns="),
+        ("lat1,lon1,lat2,lon2\n1,2,3,4\n", "columns="),
+        ("10,20,5\n11,21,6\n", "row 0.*not on Sphere"),
+        ("0.1,0.2\n0.5,3\n-1,2\n1.2,-3\n0.3,0.3\n", "degrees=True or degrees=False"),
+    ],
+)
+def test_bad_files_name_the_cause(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        gd.read_points(write(text), GLOBE)
+
+
+def test_columns_by_name_or_place_and_other_columns_aligned(write):
+    path = write("kind,b,a,Mag\n\nA,139.75,35.5,5\n# skipped\nC,-77,-12.25,6\nA,20.125,0.5,7\n")
+    for columns in (["A", "B"], [2, 1]):
+        assert torch.allclose(gd.read_points(path, GLOBE, columns=columns), EXPECTED, atol=1e-6)
+    assert gd.read_columns(path, "mag").tolist() == [5, 6, 7]
+    assert gd.read_columns(path, ["mag", -1]).shape == (3, 2)
+    assert gd.read_labels(path, "kind") == ["A", "C", "A"]
+    with pytest.raises(ValueError, match="no column 'depth'; it has kind, b, a, Mag"):
+        gd.read_columns(path, "depth")
+
+
+def test_angles(write):
+    torus = gd.Torus(2)
+    found = gd.read_points(write("1abc\tG\t-90\t270\n402d\tA\t45\t0\n"), torus)
+    assert torch.allclose(found, torch.tensor([[-0.5, -0.5], [0.25, 0]]) * math.pi)
+    path = write("phi,psi\n1.5,-3\n")
+    with pytest.raises(ValueError, match="degrees=True or degrees=False"):
+        gd.read_points(path, torus)
+    assert gd.read_points(path, torus, degrees=False).tolist() == [[1.5, -3]]
+
+
+def test_coordinates_keep_their_digits_and_refuse_a_guess(write):
+    plane = gd.Euclidean(2)
+    found = gd.read_points(write("5000000.01,1\n5000000.02,2\n"), plane)
+    assert found.tolist() == [[5000000.01, 1], [5000000.02, 2]]
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        gd.read_points(write("1,234\t5\n2,500\t6\n"), plane)
+    with pytest.raises(ValueError, match="3 numeric columns"):
+        gd.read_points(write("1,2,3\n"), plane)
+
+
+@pytest.mark.parametrize(
+    "domain", [GLOBE, gd.Sphere(2, 6371.0), gd.Sphere(3), gd.Torus(1), gd.Euclidean(2, 2)], ids=repr
+)
+@pytest.mark.parametrize("name", ["points.csv", "points.tsv", "points.npy"])
+@pytest.mark.parametrize("degrees", [True, False])
+def test_round_trip(tmp_path, domain, name, degrees):
+    points = domain.project(torch.randn(30, *domain.shape, generator=seeded()))
+    gd.write_points(tmp_path / name, points, domain, degrees=degrees)
+    found = gd.read_points(tmp_path / name, domain)
+    assert torch.allclose(found, points, atol=1e-6 * domain.length_scale)
+
+
+def test_arrays(tmp_path):
+    path = tmp_path / "points.npy"
+    np.save(path, PLACES)
+    assert torch.allclose(gd.read_points(path, GLOBE), EXPECTED, atol=1e-6)
+    np.save(path, [[10, 0], [120, 0]])
+    with pytest.raises(ValueError, match=r"row 1.*not a latitude"):
+        gd.read_points(path, GLOBE)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(ValueError, match="truncated"):
+        gd.read_points(path, GLOBE)
