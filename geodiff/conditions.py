@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .manifolds.domain import require_count
-from .tensors import as_rows, as_tensor, require_rows
+from .tensors import as_rows, require_rows
 
 
 class Condition(nn.Module, ABC):
@@ -47,7 +47,7 @@ class Classes(Condition):
 
     def __init__(self, classes: int | Sequence[str]) -> None:
         super().__init__()
-        self.names = [str(name) for name in classes] if hasattr(classes, "__iter__") else None
+        self.names = _as_names(classes).tolist() if np.ndim(classes) else None
         self.size = require_count(
             "the number of classes", classes if self.names is None else len(self.names)
         )
@@ -56,7 +56,7 @@ class Classes(Condition):
 
     def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
         if self.names:
-            given = np.asarray(values.cpu() if isinstance(values, Tensor) else values).astype(str)
+            given = _as_names(values)
             places = {label: place for place, label in enumerate(self.names)}
             for row, label in enumerate(given.flat):
                 if label not in places:
@@ -72,6 +72,13 @@ class Classes(Condition):
 
     def settings(self) -> dict[str, Any]:
         return {"classes": self.names or self.size}
+
+
+def _as_names(labels: Any) -> np.ndarray:
+    """Labels as text, in which 2 and 2.0 are one label."""
+    array = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    whole = array.dtype.kind == "f" and (array % 1 == 0).all()
+    return (array.astype(int) if whole else array).astype(str)
 
 
 class Vector(Condition):
@@ -91,9 +98,7 @@ class Vector(Condition):
         self.register_buffer("scale", torch.ones(size, dtype=torch.float64))
 
     def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
-        tensor = as_tensor(values, name)
-        bare_numbers = self.size == 1 and tensor.ndim < 2
-        return as_rows(tensor[..., None] if bare_numbers else tensor, (self.size,), name)
+        return as_rows(values, (self.size,), name)
 
     def calibrate(self, rows: Tensor) -> None:
         rows = rows.double()

@@ -129,7 +129,11 @@ class ScoreModel(nn.Module):
         return self.objective(self.sde, self.field, z, t, noise, self._features(given), blur)
 
     def score(self, x: Any, sigma: Any, *, condition: Any = None) -> Tensor:
-        """The Riemannian gradient of the log density once noise of size `sigma` is added."""
+        """The Riemannian gradient of the log density once noise of size `sigma` is added.
+
+        In flat space, a column under an eighth as wide as the widest gets less noise: its own is
+        `sigma * model.units.scale / model.units.unit`.
+        """
         x, given, batch = self.check(x, condition, "x")
         t = self.sde.time(self._progress_at(sigma, batch))
         signal = per_row(self.sde.signal(t), x)
@@ -293,12 +297,13 @@ class ScoreModel(nn.Module):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Switch off dropout and its like for a while."""
-        was_training = self.training
+        modes = [(module, module.training) for module in self.modules()]
         self.eval()
         try:
             yield
         finally:
-            self.train(was_training)
+            for module, training in modes:
+                module.training = training
 
     def _check_condition(self, values: Any, name: str) -> tuple[Tensor | None, torch.Size]:
         if self.condition is None:

@@ -8,13 +8,21 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from .manifolds import Angles, Domain
+from .manifolds import Angles, Domain, FreeVectors
 from .manifolds.torus import wrap
 from .tensors import Noise
 
 _MOST_VALUES = 300_000  # coordinates searched for the spacing between neighbours
 _QUERIES = 2000
 _FINEST_FLOAT32 = 2e-6  # about 30 steps of a float32 near 1
+
+
+def without_outliers(points: Tensor) -> Tensor:
+    """Points with each coordinate drawn in to five times the span of its middle 80%."""
+    ordered = points[:: 1 + len(points) // 10_000].sort(0).values
+    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
+    margin = torch.where(high > low, 5 * (high - low), torch.inf)
+    return points.clamp(low - margin, high + margin)
 
 
 def neighbour_tree(points: Tensor, domain: Domain) -> KDTree:
@@ -42,15 +50,20 @@ class Summary:
     conditional: bool
 
     @cached_property
-    def centre(self) -> Tensor:
+    def _bulk(self) -> Tensor:
         flat = self.points.flatten(1).double()
+        return without_outliers(flat) if isinstance(self.domain.layout, FreeVectors) else flat
+
+    @cached_property
+    def centre(self) -> Tensor:
+        flat = self._bulk
         if isinstance(self.domain.layout, Angles):
             return torch.atan2(flat.sin().mean(0), flat.cos().mean(0))
         return flat.mean(0)
 
     @cached_property
     def offsets(self) -> Tensor:
-        offsets = self.points.flatten(1) - self.centre
+        offsets = self._bulk - self.centre
         return wrap(offsets) if isinstance(self.domain.layout, Angles) else offsets
 
     @cached_property
@@ -65,7 +78,9 @@ class Summary:
     @cached_property
     def reach(self) -> float:
         """The largest offset from the centre in any coordinate."""
-        return float(self.offsets.abs().max())
+        if isinstance(self.domain.layout, Angles):
+            return float(self.offsets.abs().max())
+        return float((self.points.flatten(1) - self.centre).abs().max())
 
     @cached_property
     def detail(self) -> float:

@@ -1,6 +1,8 @@
 """Users' arrays as checked tensors, and the source of random draws."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from .manifolds import Domain
 def as_tensor(values: Any, name: str) -> Tensor:
     """Any array of real numbers as a float32 tensor, or float64 where it came with more digits."""
     try:
-        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        tensor = values if isinstance(values, Tensor) else _from_array(np.array(values))
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} must be a rectangular array of numbers, and this "
@@ -25,6 +27,11 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if tensor.is_floating_point():
         return tensor if tensor.dtype == torch.float64 else tensor.float()
     return tensor.double()
+
+
+def _from_array(array: np.ndarray) -> Tensor:
+    # A data frame whose columns differ in type arrives as objects.
+    return torch.from_numpy(array.astype(float) if array.dtype == object else array)
 
 
 def require_rows(good: Tensor, rows: Tensor, name: str, problem: str) -> None:
@@ -41,6 +48,8 @@ def require_rows(good: Tensor, rows: Tensor, name: str, problem: str) -> None:
 def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Tensor, torch.Size]:
     """Finite values of shape (..., *shape) as (rows, *shape), and the batch shape they came in."""
     tensor = as_tensor(values, name)
+    if shape == (1,) and tensor.ndim < 2 and tensor.shape != shape:  # bare numbers
+        tensor = tensor[..., None]
     batch = tensor.shape[: tensor.ndim - len(shape)]
     if tensor.shape != (*batch, *shape):
         wanted = ", ".join(map(str, shape))
@@ -91,6 +100,17 @@ class Noise:
         generator = torch.Generator(device)
         generator.manual_seed(generator.seed() if seed is None else int(seed))
         return cls(generator)
+
+    @contextmanager
+    def lent_to_torch(self) -> Iterator[None]:
+        """Seed what takes no generator, such as dropout, and put the global state back after."""
+        device, seed = self.generator.device, (self.generator.initial_seed() + 1) % 2**63
+        on_gpu = device.type == "cuda"
+        with torch.random.fork_rng([device] if on_gpu else []):
+            (
+                torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+            ).manual_seed(seed)
+            yield
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)

@@ -1,9 +1,13 @@
 """The codec between users' data and what is diffused: one shift and scale for a dataset."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
 from .groups import Action
+from .summary import without_outliers
 from .tensors import exact_dtype
 
 _MOST_ANISOTROPY = 8
@@ -27,7 +31,7 @@ class Units(nn.Module):
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""
-        x = x.double()
+        x = without_outliers(x.double())
         mean = x.mean(0)
         if action is not None:
             offset = (mean - self.centre).to(self.shift.device)
@@ -36,9 +40,18 @@ class Units(nn.Module):
         scale = spreads.max().expand_as(spreads)
         if action is None and x.ndim == 2:
             varies = (x != x[0]).any(0)
-            scale = torch.where(varies, scale.minimum(_MOST_ANISOTROPY * spreads), scale)
+            scale = scale.minimum(_MOST_ANISOTROPY * spreads)
+            # A constant column has no width to go by, and should come back all but unchanged.
+            least = torch.where(mean == 0, torch.inf, mean.abs()).minimum(scale[varies].min())
+            scale = torch.where(varies, scale, least)
         self.shift.copy_(mean)
         self.scale.copy_(scale)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow the model to another device, but not to a lower precision."""
+        device = fn(self.shift).device
+        self.shift, self.scale = self.shift.to(device), self.scale.to(device)
+        return self
 
     def encode(self, x: Tensor) -> Tensor:
         return (x.to(self.shift.device) - self.shift) / self.scale

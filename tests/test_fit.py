@@ -8,6 +8,7 @@ from torch.utils.data import TensorDataset
 from truth import lopsided_sphere, quick_fit, seeded
 
 import geodiff as gd
+from geodiff.training.rows import as_training_rows, split
 
 DATA = lopsided_sphere().sample(500, seed=0)
 
@@ -52,7 +53,7 @@ def test_history_and_budgets(capsys):
     assert len(history.validation_loss) == len(history.train_loss) == 3
     assert "100%" in capsys.readouterr().err
     history = quick_fit(model, DATA, steps=10**9, seconds=1e-9, validation=0)
-    assert (history.steps, history.validation_loss) == ([1], [])
+    assert (history.steps, history.validation_loss) == ([10], [])
 
 
 def test_weights_count():
@@ -121,6 +122,43 @@ def test_the_users_noise_range_wins_and_a_second_fit_keeps_the_calibration():
     assert high > 10_000
     quick_fit(model, data / 10, steps=1)
     assert model.sigma_range == (low, high)
+    with pytest.raises(ValueError, match="far outside"):
+        quick_fit(model, data + 1e8, steps=1)
+
+
+def test_a_second_fit_never_leaves_a_worse_model():
+    model = gd.ScoreModel(gd.Sphere(2))
+    quick_fit(model, DATA, steps=50)
+    before = model.score(DATA, 0.3)
+    assert quick_fit(model, -DATA, validation=DATA, steps=50).best_step == 0
+    assert torch.equal(model.score(DATA, 0.3), before)
+
+
+def test_heavy_rows_and_lone_classes_are_never_held_out():
+    model = gd.ScoreModel(gd.Sphere(2), condition=gd.Classes(2))
+    weights, labels = torch.ones(len(DATA)), torch.zeros(len(DATA))
+    weights[3], labels[8] = 1000, 1
+    train, held_out = split(model, as_training_rows(model, "data", DATA, labels, weights), 0.99, 0)
+    assert (len(train), len(held_out)) == (5, 495)
+    assert (train.weights.max(), train.conditions.max()) == (1000, 1)
+
+
+def test_three_points_do_not_look_like_divergence():
+    data = gd.Sphere(2).sample_uniform(3, generator=seeded(1))
+    assert quick_fit(gd.ScoreModel(gd.Sphere(2)), data, steps=25).best_step == 25
+
+
+def test_dropout_follows_the_seed_and_spares_the_global_generator():
+    def run():
+        network = Scripted(lambda step: nn.functional.dropout(torch.ones(3)))
+        quick_fit(gd.ScoreModel(gd.Sphere(2), network=network), DATA, steps=5)
+        return network.weight
+
+    first = run()
+    torch.rand(1)
+    state = torch.get_rng_state()
+    assert torch.equal(first, run())
+    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_no_global_state_changes():

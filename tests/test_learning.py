@@ -91,6 +91,23 @@ def test_columns_in_different_units():
     assert abs((truth.log_prob(x) - model.log_prob(x * scale) - scale.log().sum()).mean()) < 0.2
 
 
+@pytest.mark.parametrize("outlier", [-9999.0, 1e6])
+def test_one_outlier_does_not_spoil_the_rest(outlier):
+    truth = lopsided_plane()
+    data, model = truth.sample(4000, seed=0), gd.ScoreModel(truth.domain)
+    data[5] = outlier
+    quick_fit(model, data, validation=0, steps=400)
+    assert abs(kl(truth, model, 500)) < 0.3
+    assert model.log_prob([[1e3, 1e3]]) < -15
+
+
+def test_a_constant_column_stays_put_beside_a_wide_one():
+    data = torch.stack([1e6 * torch.randn(100, generator=seeded()), torch.full((100,), 5.0)], 1)
+    model = gd.ScoreModel(gd.Euclidean(2))
+    model.calibrate(data)
+    assert (model.float().sample(100, seed=0)[:, 1] - 5).abs().max() < 0.01
+
+
 @pytest.mark.parametrize("sde", [gd.Brownian(), gd.VariancePreserving()], ids=["VE", "VP"])
 def test_a_calibrated_flat_model_is_the_best_gaussian(sde):
     spread = torch.tensor([[3.0, 6.0, 12.0], [6.0, 6.0, 3.0]])

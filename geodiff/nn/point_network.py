@@ -13,6 +13,7 @@ from ..summary import Summary
 from .features import FourierFeatures, GridFeatures
 
 _NOISE_WAVES = 8
+_GAUSSIAN_REACH = 6  # standard deviations; a pull that kept growing would let one outlier rule
 _FINEST_CELL = 6.5  # in units of the least noise
 _SATURATION = 4  # standard deviations, past which a point's offset stops growing as an input
 
@@ -80,7 +81,7 @@ class PointNetwork(nn.Module):
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spreads", torch.ones(size))
         self.register_buffer("waves", torch.arange(1, _NOISE_WAVES + 1) / 4, persistent=False)
-        self._span(spread=1.0, cells=32, sigma_min=2e-3)
+        self._span(broadest=1.0, narrowest=0.03, sigma_min=2e-3)
 
     @classmethod
     def for_domain(cls, domain: Domain, condition_size: int = 0, **settings: int) -> "PointNetwork":
@@ -89,7 +90,7 @@ class PointNetwork(nn.Module):
         coordinates = "bounded"
         if isinstance(domain.layout, Angles | FreeVectors):
             coordinates = "angles" if isinstance(domain.layout, Angles) else "free"
-        defaults = {}
+        defaults = {"frequencies": 8} if size > 3 else {}
         if size <= 3 and not condition_size:
             defaults = {"width": 64, "depth": 3, "grid_levels": 12}
         return cls(size, coordinates, condition_size, **(defaults | settings))
@@ -99,12 +100,12 @@ class PointNetwork(nn.Module):
         self.centre.copy_(summary.centre)
         self.spreads.copy_(summary.spreads.clamp(min=sigma_min))
         cells = min(max(summary.count ** (1 / summary.domain.dim), 3), 128)
-        self._span(summary.spread, cells, sigma_min)
+        self._span(max(summary.spread, summary.reach / 8), summary.spread / cells, sigma_min)
 
-    def _span(self, spread: float, cells: float, sigma_min: float) -> None:
-        self.fourier.span(1 / spread, cells / spread)
+    def _span(self, broadest: float, narrowest: float, sigma_min: float) -> None:
+        self.fourier.span(1 / broadest, 1 / narrowest)
         if self.grid is not None:
-            self.grid.span(2 / spread, max(1 / (_FINEST_CELL * sigma_min), 2 / spread))
+            self.grid.span(2 / broadest, max(1 / (_FINEST_CELL * sigma_min), 2 / broadest))
 
     def forward(self, x: Tensor, sigma: Tensor, condition: Tensor | None = None) -> Tensor:
         offset = (x.flatten(1) - self.centre).T.contiguous()
@@ -127,7 +128,10 @@ class PointNetwork(nn.Module):
         for layer in self.layers:
             hidden = hidden + layer(silu(hidden))
         vector, multiple = self.exit(silu(hidden)).T.chunk(2)
-        pull = (multiple - 1) * standard if self.free else multiple * bounded
+        if self.free:
+            pull = (multiple - 1) * standard.clamp(-_GAUSSIAN_REACH, _GAUSSIAN_REACH)
+        else:
+            pull = multiple * bounded
         return (vector + pull * sigma / width).T.reshape(x.shape)
 
     def settings(self) -> dict[str, Any]:

@@ -116,7 +116,8 @@ def log_likelihood(
         state, first = state.select(going), _Rates(*(rate[going] for rate in first))
         rows, progress, step = rows[going], progress[going], step[going]
     raise RuntimeError(
-        f"the likelihood did not reach tolerance={tolerance} in {_MOST_STEPS} steps; raise it"
+        f"the likelihood of a point did not reach tolerance={tolerance} in {_MOST_STEPS} steps; "
+        "raise it"
     )
 
 

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..manifolds.domain import require_count
 from ..model import ScoreModel
@@ -63,7 +64,7 @@ def fit(
     if flexible:
         steps = _default_steps(model, len(train))
     step_limit = math.inf if steps is None else require_count("steps", steps)
-    budget = Budget(step_limit, seconds or math.inf, flexible, started)
+    budget = Budget(step_limit, seconds or math.inf, flexible, called=started)
     if batch_size is None:
         network_rows = min(_BATCH_ROWS, _BATCH_VALUES // train.points[0].numel())
         batch_size = max(16, network_rows // model.copies)
@@ -71,15 +72,29 @@ def fit(
 
     if device is None and model.device.type == "cpu" and torch.cuda.is_available():
         device = "cuda"
-    model.to(device or model.device)
-    if not model.calibrated:
-        model.calibrate_rows(train.points, train.conditions)
+    model.to(model.device if device is None else device)
+    continued = model.calibrated
+    if continued:
+        _require_same_scale(model, train.points)
+    else:
+        telling = train[train.weights >= train.weights.mean() / 100]
+        model.calibrate_rows(telling.points, telling.conditions)
     held_out = None if held_out is None else held_out.encoded(model)
     run = Run(model, train.encoded(model), held_out, batch_size, Noise.seeded(seed, model.device))
+    if continued:
+        run.offer_current_weights()
     return run.until(budget, learning_rate, progress)
+
+
+def _require_same_scale(model: ScoreModel, points: Tensor) -> None:
+    typical = model.encode(points).flatten(1).abs().amax(1).median() * model.units.unit
+    if not model.domain.compact and typical > model.sigma_range[1]:
+        raise ValueError(
+            "this data lies far outside what the model was calibrated on; build a new one"
+        )
 
 
 def _default_steps(model: ScoreModel, rows: int) -> int:
     # With no smoothing, a run does best if it has cooled down by the time it would overfit.
-    steps = (45 if smoothed_from_the_start(model) else 18) * math.sqrt(rows)
+    steps = (45 if smoothed_from_the_start(model) else 27) * math.sqrt(rows)
     return min(max(round(steps), _FEWEST_STEPS), _MOST_STEPS)

@@ -4,6 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, default_collate
@@ -80,4 +81,17 @@ def split(
         parts = validation if isinstance(validation, tuple) else (validation,)
         return rows, as_training_rows(model, "validation", *parts)
     order = Noise.seeded(seed).permutation(len(rows))
-    return (rows[order[count:]], rows[order[:count]]) if count else (rows, None)
+    held = order[~_indispensable(rows)[order]][:count]
+    if len(held) > max(len(rows) - 2, 0):
+        raise ValueError(
+            f"validation={validation} leaves too few of {len(rows)} points to train on"
+        )
+    return (rows[order[~torch.isin(order, held)]], rows[held]) if len(held) else (rows, None)
+
+
+def _indispensable(rows: Rows) -> Tensor:
+    """Rows that carry much of the weight, and one of each class."""
+    needed = rows.weights > 10 * rows.weights.mean()
+    if rows.conditions is not None and not rows.conditions.is_floating_point():
+        needed[np.unique(rows.conditions.numpy(), axis=0, return_index=True)[1]] = True
+    return needed

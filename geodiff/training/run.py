@@ -16,11 +16,12 @@ from .rows import Rows
 from .smoothing import Smoothing, fit_smoothing, smoothed_from_the_start
 
 _WARM_UP_STEPS = 20
+_FEWEST_TIMED_STEPS = 10  # so that a model never comes back untrained
 _AVERAGE_EVERY = 4
 _LEAST_STEPS_BETWEEN_CHECKS, _MOST_STEPS_BETWEEN_CHECKS = 25, 250
 _HELD_OUT_BATCHES = 10
 _PATIENCE = 2  # checks in a row that are clearly worse than the best, to call it overfitting
-_BLOW_UP = 20  # times the first batch's loss
+_BLOW_UP = 20  # times the first batch's loss, or that of guessing zero if more
 
 
 @dataclass
@@ -30,14 +31,16 @@ class Budget:
     steps: float
     seconds: float
     flexible: bool
-    started: float
+    called: float
+    set_up: float = 0.0  # seconds that had gone before the first step
 
     def elapsed(self) -> float:
-        return time.perf_counter() - self.started
+        return time.perf_counter() - self.called
 
     def spent(self, step: int) -> float:
         """The share that is gone, of whichever limit is nearer."""
-        return min(1.0, max(step / self.steps, self.elapsed() / self.seconds))
+        time_share = (self.elapsed() - self.set_up) / max(self.seconds - self.set_up, 1e-9)
+        return min(1.0, max(step / self.steps, min(time_share, step / _FEWEST_TIMED_STEPS)))
 
 
 class Run:
@@ -58,6 +61,11 @@ class Run:
         if smoothed_from_the_start(model):
             self._start_smoothing()
 
+    def offer_current_weights(self) -> None:
+        """Let what the model has learned before compete with what follows."""
+        if self.held_out is not None:
+            self.keeper.offer(self._held_out_losses(self.held_out))
+
     def until(self, budget: Budget, learning_rate: float, progress: bool) -> History:
         """Train, and leave the model with the best weights even if interrupted."""
         layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
@@ -65,6 +73,7 @@ class Run:
             with (
                 tqdm(total=1.0, disable=not progress, bar_format=layout) as bar,
                 torch.enable_grad(),
+                self.noise.lent_to_torch(),
             ):
                 self.model.train()
                 self._loop(budget, learning_rate, bar)
@@ -74,7 +83,7 @@ class Run:
         return self.history
 
     def _loop(self, budget: Budget, learning_rate: float, bar: tqdm) -> None:
-        first_loss, spent = None, budget.spent(0)
+        first_loss, spent, budget.set_up = None, 0.0, budget.elapsed()
         while True:
             stretch = min(
                 max(self.step // 4, _LEAST_STEPS_BETWEEN_CHECKS), _MOST_STEPS_BETWEEN_CHECKS
@@ -89,7 +98,7 @@ class Run:
                     break
             # Reading a loss waits for the device, so it is done only here.
             first_loss, loss = first_loss or float(losses[0]), float(torch.stack(losses).mean())
-            if not loss <= _BLOW_UP * first_loss:
+            if not loss <= _BLOW_UP * max(first_loss, 0.5):
                 raise DivergedError(
                     f"training diverged by step {self.step}: the loss went from {first_loss:.3g} "
                     f"to {loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"

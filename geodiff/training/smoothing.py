@@ -77,7 +77,11 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     sigma_min = model.sigma_range[0] / model.units.unit
     odds = _best_odds(distances, widths**2 + sigma_min**2, domain)
     radii = radii * _roundness(distinct, domain)
-    return Smoothing(radii.to(points), multiples.to(points), odds.cumsum(0).to(points.device))
+    return Smoothing(
+        radii.to(points),
+        multiples.to(points),
+        odds.cumsum(0).to(points.device, torch.get_default_dtype()),
+    )
 
 
 def _best_odds(distances: Tensor, variances: Tensor, domain: Domain) -> Tensor:
@@ -88,7 +92,7 @@ def _best_odds(distances: Tensor, variances: Tensor, domain: Domain) -> Tensor:
     log_terms -= (distances**2 / (2 * variances)).clamp_(max=1e30)
     log_terms -= log_terms.amax((0, 2), keepdim=True)
     likelihoods = log_terms.clamp_(min=-60).exp_().sum(2)
-    odds = torch.full((len(variances),), 1 / len(variances))
+    odds = likelihoods.new_full((len(variances),), 1 / len(variances))
     for _ in range(50):  # expectation-maximisation
         odds = odds * (likelihoods / (odds @ likelihoods)).mean(1)
     return odds
