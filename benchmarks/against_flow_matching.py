@@ -33,7 +33,7 @@ class Velocity(ModelWrapper):
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
         # Constant along each ray, so that the ambient divergence is the sphere's.
         x = Sphere().projx(x)
-        return Sphere().proju(x, self.model(torch.cat([x, t.expand(len(x))[:, None]], 1)))
+        return Sphere().proju(x, self.model(torch.cat([x, t.reshape(-1, 1).expand(len(x), 1)], 1)))
 
 
 def train_peer(data: Tensor, batch_size: int, learning_rate: float) -> Velocity:

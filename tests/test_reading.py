@@ -50,6 +50,10 @@ def write(tmp_path):
         table("id,decimalLongitude,decimalLatitude,lat_error", "x,{1},{0},0.1"),
         table("time,latitude,longitude,gap,place", '2020-01-01T00:00Z,{},{},,"9 km N of A, B"'),
         table("lat,lon", "{},{}").replace("-77.0", "283"),
+        table("lon,lat,", "{1},{0}"),
+        table("lat,lon\n-,-", "{},{}"),
+        table("Lat (°S),Lon (°W)", "-{},-{}").replace("--", ""),
+        "lat,NS,lon,EW\n35.5,N,139.75,E\n12.25,S,77,W\n0.5,n,20.125,e\n",
         table("lat,lon", "{},{}").replace("-", "\N{MINUS SIGN}"),
         "x,y,z\n" + "\n".join(",".join(map(str, row)) for row in EXPECTED.tolist()),
     ],
@@ -79,6 +83,13 @@ def test_windows_encodings(write, encoding):
         ("lat,lon\n10,20\nn/a,n/a\n12,22\n", "line 3.*'n/a'"),
         ("lat,lon\n10,20\n11\n12,22\n", "line 3: 1 cells"),
         ("a,b\n10,20\n", "columns="),
+        ("# columns: lon lat\n10 20\n", "columns="),
+        ("Longitude (deg) Latitude (deg)\n10 20\n", "columns="),
+        ("x,y,z,lat_err,lon_err\n0,0,1,10,20\n", "columns="),
+        ("lat,lon\n33.5S,70.1W\n10,20\n11,21\n", "line 2.*'33.5S'"),
+        ("id,lat,lon\n1,10,20\n#2,11,21\n3,12,22\n", "line 3, could be a comment or data"),
+        ("id,lat,lon\na,10,20\nb,11,21\nTotal,21,41\n", "line 4, is a 'Total' row"),
+        ("0,1\n10,20\n", "header=True or False"),
         ("lat1,lon1,lat2,lon2\n1,2,3,4\n", "columns="),
         ("10,20,5\n11,21,6\n", "row 0.*not on Sphere"),
         ("0.1,0.2\n0.5,3\n-1,2\n1.2,-3\n0.3,0.3\n", "degrees=True or degrees=False"),
@@ -98,6 +109,20 @@ def test_columns_by_name_or_place_and_other_columns_aligned(write):
     assert gd.read_labels(path, "kind") == ["A", "C", "A"]
     with pytest.raises(ValueError, match="no column 'depth'; it has kind, b, a, Mag"):
         gd.read_columns(path, "depth")
+
+
+def test_a_header_of_numbers(write):
+    path, plane = write("2019,2020\n1.5,2.5\n"), gd.Euclidean(2)
+    with pytest.raises(ValueError, match="header="):
+        gd.read_points(path, plane)
+    assert gd.read_points(path, plane, header=True).tolist() == [[1.5, 2.5]]
+    assert gd.read_columns(path, "2020", header=True).tolist() == [2.5]
+    assert len(gd.read_points(path, plane, header=False)) == 2
+
+
+def test_torsions_keep_their_order_by_name(write):
+    found = gd.read_points(write("name\tPSI\tPhi\nsite 1 2\t90\t-45\n"), gd.Torus(2))
+    assert torch.allclose(found, torch.tensor([[-0.25, 0.5]]) * math.pi)
 
 
 def test_angles(write):

@@ -1,7 +1,6 @@
 """Points of a domain, from and to text tables and `.npy` files."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,10 @@ from torch import Tensor
 from ..manifolds import Angles, Domain, FreeVectors
 from ..storage import PathLike, replacing
 from ..tensors import as_points, as_rows, exact_dtype, require_rows
+from .columns import DEGREES, RADIANS, Columns, choose_columns, hemisphere_signs
 from .geography import from_lat_lon, is_globe, to_lat_lon
 from .table import Table, words
 
-Columns = Sequence[str | int]
-_LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
-_DEGREES, _RADIANS = {"deg", "degree", "degrees", "°"}, {"rad", "radian", "radians"}
-_FILLER = {"decimal", "dd", "n", "north", "e", "east"}
 _TURN = 2 * math.pi + 1e-3
 
 
@@ -28,6 +24,7 @@ def read_points(
     *,
     columns: Columns | None = None,
     degrees: bool | None = None,
+    header: bool | None = None,
 ) -> Tensor:
     """The points in a text table or a `.npy` file, one for each row of data.
 
@@ -39,6 +36,7 @@ def read_points(
             where the header or the number of numeric columns does not settle it.
         degrees: Whether angles are degrees or radians. Needed only where neither the header nor
             the values settle it.
+        header: Whether the first row names the columns. Needed only if those names are numbers.
     """
     path, size = Path(path), math.prod(domain.shape)
     angular = isinstance(domain.layout, Angles)
@@ -50,24 +48,15 @@ def read_points(
         if angular and degrees is None and values.abs().max() <= _TURN:
             degrees = False  # an array holds points as the library does
     else:
-        table = Table.read(path)
-        places = _choose_columns(table, domain, columns)
+        table = Table.read(path, header)
+        places = choose_columns(table, domain, columns)
         names = [word for place in places for word in words(table.names[place])]
         small = angular or (is_globe(domain) and len(places) == 2)
         values = _stack(table, places, may_be_thousands=not small)
 
     if is_globe(domain) and values.shape[1] == 2:
         in_degrees = _in_degrees(path, degrees, names, _lat_lon_look_like_degrees(values))
-        for column, (what, limit) in enumerate((("latitude", 90), ("longitude", 360))):
-            good = values[:, column].abs() <= (limit if in_degrees else math.radians(limit) + 1e-6)
-            problem = (
-                f"is not a {what} from -{limit} to {limit} degrees (if longitude comes first, "
-                "say so with columns=, latitude first)"
-            )
-            if table is not None:
-                table.require(good.numpy(), places[column], problem)
-            require_rows(good, values[:, column], str(path), problem)
-        values = domain.project(from_lat_lon(*(values.deg2rad() if in_degrees else values).T))
+        values = domain.project(_on_globe(path, values, in_degrees, table, places))
     elif values.shape[1] != size:
         raise ValueError(
             f"{path} gives {values.shape[1]} numbers a row, and {domain!r} needs {size}; "
@@ -91,7 +80,9 @@ def read_points(
     )
 
 
-def read_columns(path: PathLike, columns: Columns | str | int) -> Tensor:
+def read_columns(
+    path: PathLike, columns: Columns | str | int, *, header: bool | None = None
+) -> Tensor:
     """Other numbers from the rows that `read_points` reads, for conditions or weights.
 
     One column gives shape (rows,), and a list of them (rows, columns).
@@ -100,14 +91,14 @@ def read_columns(path: PathLike, columns: Columns | str | int) -> Tensor:
     if path.suffix.lower() == ".npy":
         values = _read_array(path, wanted)
     else:
-        table = Table.read(path)
+        table = Table.read(path, header)
         values = _stack(table, [table.find(column) for column in wanted])
     return _compact(values[:, 0] if isinstance(columns, str | int) else values)
 
 
-def read_labels(path: PathLike, column: str | int) -> list[str]:
+def read_labels(path: PathLike, column: str | int, *, header: bool | None = None) -> list[str]:
     """A column of text from the rows that `read_points` reads, for `Classes`."""
-    table = Table.read(Path(path))
+    table = Table.read(Path(path), header)
     return table.cells(table.find(column))
 
 
@@ -174,36 +165,24 @@ def _compact(values: Tensor) -> Tensor:
     return values.to(exact_dtype(values.abs().amax(0) * (spread > 0), spread))
 
 
-def _choose_columns(table: Table, domain: Domain, columns: Columns | None) -> list[int]:
-    if columns is not None:
-        return [
-            table.find(each) for each in ([columns] if isinstance(columns, str | int) else columns)
-        ]
-    found, size = table.numeric, math.prod(domain.shape)
-    wanted = str(size)
-    if is_globe(domain):
-        named = [_named(table, _LATITUDE), _named(table, _LONGITUDE)]
-        if len(named[0]) == len(named[1]) == 1 and named[0] != named[1]:
-            return named[0] + named[1]
-        if len(found) == 2 and not table.named:
-            return found
-        wanted = "one latitude and one longitude, or x, y and z"
-    if len(found) != size:
-        raise ValueError(
-            f"{table.path} has {len(found)} numeric columns ({table.describe(found)}), and "
-            f"{domain!r} needs {wanted}; choose them with columns="
+def _on_globe(
+    path: Path, values: Tensor, in_degrees: bool, table: Table | None, places: list[int]
+) -> Tensor:
+    """Unit vectors from latitudes and longitudes."""
+    for column, (what, limit) in enumerate((("latitude", 90), ("longitude", 360))):
+        good = values[:, column].abs() <= (limit if in_degrees else math.radians(limit) + 1e-6)
+        problem = (
+            f"is not a {what} from -{limit} to {limit} degrees (if longitude comes first, "
+            "say so with columns=, latitude first)"
         )
-    return found
-
-
-def _named(table: Table, aliases: set[str]) -> list[int]:
-    """The columns called just that, or failing those, the ones with it among their words."""
-    for header in table.headers:
-        own = [set(words(name)) - _DEGREES - _RADIANS - _FILLER for name in header]
-        loose = [place for place, each in enumerate(own) if each & aliases]
-        if loose:
-            return [place for place in loose if own[place] <= aliases] or loose
-    return []
+        if table is None:
+            require_rows(good, values[:, column], str(path), problem)
+        else:
+            table.require(good.numpy(), places[column], problem)
+            values[:, column] *= torch.from_numpy(
+                hemisphere_signs(table, places[column], "ns" if column == 0 else "ew")
+            )
+    return from_lat_lon(*(values.deg2rad() if in_degrees else values).T)
 
 
 def _lat_lon_look_like_degrees(values: Tensor) -> bool | None:
@@ -213,7 +192,7 @@ def _lat_lon_look_like_degrees(values: Tensor) -> bool | None:
 
 
 def _in_degrees(path: Path, given: bool | None, names: list[str], seems: bool | None) -> bool:
-    stated = {bool(_DEGREES & {word}) for word in names if word in _DEGREES | _RADIANS}
+    stated = {word in DEGREES for word in names if word in DEGREES | RADIANS}
     if given is None and len(stated) > 1:
         raise ValueError(f"{path} mixes columns in degrees with columns in radians")
     for answer in (given, *stated, seems):

@@ -3,30 +3,20 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference when they explain a file equally
+from . import delimited
+from .delimited import SAMPLE_ROWS, Row, is_comment, number
+
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SAMPLE_ROWS = 500
-_PLAIN = str.maketrans({",": ".", "\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": "", "_": "?"})
-_MISSING = {"", "-", "?", "na", "n/a", "none", "null"}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-
-Row = tuple[int, list[str]]  # the line number, and the cells
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell.translate(_PLAIN))
-    except ValueError:
-        return None
+_TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average"}
 
 
 def words(name: str) -> list[str]:
@@ -39,46 +29,62 @@ class Table:
     """The data rows of a file. None is ever dropped, so columns read apart stay aligned.
 
     Attributes:
-        headers: The rows above the data that could name its columns, nearest first.
+        preamble: The text above the data.
+        headers: The rows of it that could name the columns, nearest first.
         named: Whether one of them is surely a header, and not a comment.
         numeric: The columns that hold numbers, less a leading row counter that has no name.
     """
 
     path: Path
     rows: list[Row]
+    preamble: str
     headers: list[list[str]]
     named: bool
     numeric: list[int]
     width: int
 
     @classmethod
-    def read(cls, path: Path) -> "Table":
-        text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best()
+    def read(cls, path: Path, header: bool | None = None) -> "Table":
+        """`header` settles whether a first row of numbers names the columns."""
+        text = charset_normalizer.from_bytes(
+            path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS
+        ).best()
         if text is None:
             raise ValueError(f"{path} is not a text table; save it as CSV")
         lines = re.split(r"\r\n|\r|\n", str(text))
         try:
-            separator = max(_SEPARATORS, key=lambda each: _digits_explained(lines, each))
-            rows = list(_split(lines, separator))
+            separator = delimited.likeliest_separator(lines)
+            every_row = list(delimited.split(lines, separator))
         except csv.Error as error:
             raise ValueError(f"{path} is not a well-formed table: {error}") from error
-        if not rows:
-            raise ValueError(f"{path} is empty")
-        sample = [cells for _, cells in rows[:_SAMPLE_ROWS] if _holds_a_number(cells)]
-        if not sample:
-            raise ValueError(f"{path} is empty of data: no row holds a number")
-        width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
-        sample = [cells for cells in sample if len(cells) == width]
-        numeric = [c for c in range(width) if _is_numeric(cells[c] for cells in sample)]
+        rows = [row for row in every_row if not is_comment(row[1])]
+        width, numeric = _shape_of(rows)
+        if not numeric:
+            raise ValueError(f"{path} is empty" + " of data: no column holds numbers" * bool(rows))
 
-        start = _first_data_row(rows, numeric, width)
-        above = [line.lstrip(' \t"#%') for line in lines[: rows[start][0] - 1]]
-        headers = [cells for _, cells in _split(above, separator, strict=False)]
-        headers = [cells for cells in headers if _could_be_header(cells, numeric, width)]
-        named = any(_could_be_header(cells, numeric, width) for _, cells in rows[:start])
+        start = delimited.first_data_row(rows, numeric, width)
+        if start == 0 and header is None and _numbers_may_be_names(rows, numeric):
+            raise ValueError(
+                f"{path}, line {rows[0][0]}, could be a header or data; set header=True or False"
+            )
+        start = start if header is None else max(start, 1) if header else 0
+        if start == len(rows):
+            raise ValueError(f"{path} is empty of data: it has only a header")
+        first_line = rows[start][0]
+        body_from = rows[start - 1][0] if start else first_line
+        _refuse_unclear_rows(path, [row for row in every_row if row[0] > body_from], numeric, width)
+
+        above = [line.lstrip(' \t"#%') for line in lines[: first_line - 1]]
+        headers = [
+            cells[:width]
+            for _, cells in delimited.split(above, separator, strict=False)
+            if max(numeric) < len(cells) and not any(cells[width:])
+            if header or delimited.could_be_header(cells, numeric)
+        ]
+        named = any(delimited.could_be_header(cells, numeric) for _, cells in rows[:start])
         if start and not rows[start - 1][1][0] and len(numeric) > 1:
-            numeric = [c for c in numeric if c or any(header[0] for header in headers)]
-        return cls(path, rows[start:], headers[::-1], named, numeric, width)
+            numeric = [c for c in numeric if c or any(cells[0] for cells in headers)]
+        return cls(path, rows[start:], "\n".join(above), headers[::-1], named, numeric, width)
 
     @cached_property
     def names(self) -> list[str]:
@@ -117,7 +123,7 @@ class Table:
     def numbers(self, column: int, *, may_be_thousands: bool = True) -> np.ndarray:
         """A column of finite numbers, with decimal points or decimal commas."""
         cells = self.cells(column)
-        values = np.array([_number(cell) for cell in cells], dtype=float)
+        values = np.array([number(cell) for cell in cells], dtype=float)
         self.require(np.isfinite(values), column, "is not a finite number")
         commas = np.array(["," in cell for cell in cells])
         if commas.any() and may_be_thousands:
@@ -142,66 +148,36 @@ class Table:
             )
 
 
-def _split(lines: list[str], separator: str, strict: bool = True) -> Iterator[Row]:
-    """The rows that are neither empty nor comments."""
-    spaced = separator == " "
-    kept = ("" if line.lstrip(' "').startswith(("#", "%")) else line for line in lines)
-    if spaced:
-        kept = (line.replace("\t", " ").strip() for line in kept)
-    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True, strict=strict)
-    for cells in reader:
-        stripped = [cell.strip() for cell in cells]
-        if any(stripped):
-            yield reader.line_num, stripped
+def _shape_of(rows: list[Row]) -> tuple[int, list[int]]:
+    """The usual number of cells, and the columns in which at least half of them are numbers."""
+    sample = [cells for _, cells in rows[:SAMPLE_ROWS] if any(number(c) is not None for c in cells)]
+    if not sample:
+        return 0, []
+    width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
+    columns = zip(*(cells for cells in sample if len(cells) == width), strict=True)
+    filled = [[number(c) is not None for c in column if c] for column in columns]
+    return width, [c for c, each in enumerate(filled) if each and 2 * sum(each) >= len(each)]
 
 
-def _digits_explained(lines: list[str], separator: str) -> int:
-    """How many digits end up in cells that are numbers."""
-    rows = islice(_split(lines[: 4 * _SAMPLE_ROWS], separator, strict=False), _SAMPLE_ROWS)
-    rows_cells = [cells for _, cells in rows]
-    digits = sum(
-        sum(map(str.isdigit, cell))
-        for cells in rows_cells
-        for cell in cells
-        if _number(cell) is not None
+def _numbers_may_be_names(rows: list[Row], numeric: list[int]) -> bool:
+    """Whether the first row counts up, as years or 0, 1, 2 do, above rows of another kind."""
+    first, *rest = (
+        [cell for c, cell in enumerate(cells) if c in numeric] for _, cells in rows[:SAMPLE_ROWS]
     )
-    splits = sum(len(cells) > 1 for cells in rows_cells) * 2 > len(rows_cells)
-    return 2 * digits + splits
+    if len(first) < 2 or not rest or not all(cell.isdecimal() for cell in first):
+        return False
+    steps = set(np.diff([int(cell) for cell in first]))
+    return steps == {1} and (first[0] == "0" or all("." in "".join(cells) for cells in rest))
 
 
-def _holds_a_number(cells: list[str]) -> bool:
-    return any(_number(cell) is not None for cell in cells)
-
-
-def _is_numeric(cells: Iterable[str]) -> bool:
-    filled = [_number(cell) is not None for cell in cells if cell]
-    return bool(filled) and 2 * sum(filled) >= len(filled)
-
-
-def _could_be_header(cells: list[str], numeric: list[int], width: int) -> bool:
-    named = [cell for c, cell in enumerate(cells) if c in numeric and cell.lower() not in _MISSING]
-    # A row counter may go unnamed, and a title fills just one cell.
-    enough = len(named) >= max(min(2, len(numeric)), len(numeric) - 1)
-    return enough and max(numeric, default=0) < len(cells) <= width and not _holds_a_number(named)
-
-
-def _first_data_row(rows: list[Row], numeric: list[int], width: int) -> int:
-    """Only what stands above a header, or holds no number, is passed over."""
-    start = None
-    for place, (_, cells) in enumerate(rows):
-        values = [cell for c, cell in enumerate(cells) if c in numeric]
-        count = sum(_number(cell) is not None for cell in values)
-        if _could_be_header(cells, numeric, width) or (place == 0 and _counts_columns(rows)):
-            start = None
-        elif start is None and (count or any(cell.lower() in _MISSING for cell in values if cell)):
-            start = place
-        if start is not None and len(cells) == width and 2 * count > len(values):
-            break
-    return start or 0
-
-
-def _counts_columns(rows: list[Row]) -> bool:
-    """Whether the first row is the 0, 1, 2 that a data frame with no names is saved with."""
-    names = [cell for cell in rows[0][1] if cell]
-    counting = len(names) > 1 and names == [str(place) for place in range(len(names))]
-    return counting and len(rows) > 1 and all("." in cell for cell in rows[1][1][-len(names) :])
+def _refuse_unclear_rows(path: Path, rows: list[Row], numeric: list[int], width: int) -> None:
+    for line, cells in rows:
+        if is_comment(cells):
+            others = [cell for c, cell in enumerate(cells) if c and c in numeric]
+            if len(cells) == width and others and all(number(cell) is not None for cell in others):
+                raise ValueError(
+                    f"{path}, line {line}, could be a comment or data: it starts with "
+                    f"{cells[0]!r}. Remove the line, or its first character"
+                )
+        elif cells[0].lower().rstrip(":") in _TOTALS:
+            raise ValueError(f"{path}, line {line}, is a {cells[0]!r} row and no point; remove it")

@@ -1,0 +1,70 @@
+"""Which columns of a table hold a domain's points, going by their names."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..manifolds import Domain
+from .geography import is_globe
+from .table import Table, words
+
+Columns = Sequence[str | int]
+DEGREES, RADIANS = {"deg", "degree", "degrees", "°"}, {"rad", "radian", "radians"}
+_LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
+_COMPASS = {"n": "north", "s": "south", "e": "east", "w": "west"}
+_FILLER = {"decimal", "dd", *_COMPASS, *_COMPASS.values(), *DEGREES, *RADIANS}
+_NOT_A_PLACE = {"err", "error", "sd", "std", "sigma", "uncertainty", "accuracy", "delta"}
+_CUSTOMARY_ORDERS = (["x", "y"], ["x", "y", "z"], ["phi", "psi"], ["phi", "psi", "omega"])
+
+
+def choose_columns(table: Table, domain: Domain, columns: Columns | None) -> list[int]:
+    """The places of the user's `columns`, or of the only ones that could be meant."""
+    if columns is not None:
+        listed = [columns] if isinstance(columns, str | int) else columns
+        return [table.find(each) for each in listed]
+    found, size = table.numeric, math.prod(domain.shape)
+    wanted = str(size)
+    if is_globe(domain):
+        named = [_named(table, _LATITUDE), _named(table, _LONGITUDE)]
+        if len(named[0]) == len(named[1]) == 1 and named[0] != named[1]:
+            return named[0] + named[1]
+        if len(found) == 2 and not table.named and not _hints_longitude_first(table):
+            return found
+        wanted = "a latitude and a longitude that it can tell apart, or x, y and z"
+    if len(found) != size:
+        raise ValueError(
+            f"{table.path} has {len(found)} numeric columns ({table.describe(found)}), and "
+            f"{domain!r} needs {wanted}; choose them with columns="
+        )
+    by_name = {" ".join(w for w in words(table.names[c]) if w not in _FILLER): c for c in found}
+    for order in _CUSTOMARY_ORDERS:
+        if len(order) == size and set(order) == set(by_name):
+            return [by_name[name] for name in order]
+    return found
+
+
+def hemisphere_signs(table: Table, place: int, letters: str) -> np.ndarray:
+    """-1 where the column's name, or a letter in the next column, says south or west."""
+    if place + 1 < table.width:
+        beside = np.char.lower(table.cells(place + 1))
+        if np.isin(beside, list(letters)).all():
+            return np.where(beside == letters[1], -1.0, 1.0)
+    name = set(words(table.names[place]))
+    positive, negative = (bool(name & {letter, _COMPASS[letter]}) for letter in letters)
+    return np.array(-1.0 if negative and not positive else 1.0)
+
+
+def _named(table: Table, aliases: set[str]) -> list[int]:
+    """The columns called just that, or failing those, the ones with it among their words."""
+    for header in table.headers:
+        own = [set(words(name)) - _FILLER for name in header]
+        loose = [c for c, each in enumerate(own) if each & aliases and not each & _NOT_A_PLACE]
+        if loose:
+            return [place for place in loose if own[place] <= aliases] or loose
+    return []
+
+
+def _hints_longitude_first(table: Table) -> bool:
+    mentions = [word for word in words(table.preamble) if word in _LATITUDE | _LONGITUDE]
+    return bool(mentions) and mentions[-1] in _LATITUDE and bool(_LONGITUDE & set(mentions))
