@@ -1,14 +1,20 @@
 """Learn a dotted sphere from 20,000 of its points, and draw the truth beside the model."""
 
+import argparse
+
 from matplotlib.figure import Figure
 
 import geodiff as gd
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seconds", type=float, default=30, help="how long to train")
+arguments = parser.parse_args()
 
 truth = gd.distributions.DottedSphere()
 data = truth.sample(20_000, seed=0)
 
 model = gd.ScoreModel(truth.domain)
-gd.fit(model, data, seconds=30)
+gd.fit(model, data, seconds=arguments.seconds)
 
 unseen = truth.sample(2000, seed=1)
 print(f"NLL {-model.log_prob(unseen).mean():.2f} nats; the least possible is {truth.entropy:.2f}")

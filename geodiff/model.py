@@ -1,5 +1,6 @@
 """`ScoreModel`: a domain, a process, a network and a group, composed."""
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ class ScoreModel(nn.Module):
         _require_kind("loss", loss, Loss, "DenoisingScoreMatching()")
         _require_kind("condition", condition, Condition, "Classes(10) or Vector(3)")
         self.sde = (sde or Brownian()).on(domain)
-        self.condition = condition
+        self.condition = copy.deepcopy(condition)  # it holds this model's calibration
         if network is None:
             network = PointNetwork.for_domain(domain, condition.size if condition else 0)
         self.network = network

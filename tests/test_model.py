@@ -74,6 +74,15 @@ def test_bad_queries_are_named(call, message):
         call(gd.ScoreModel(gd.Sphere(2), condition=gd.Classes(3)))
 
 
+def test_models_that_share_a_declaration_keep_their_own_scales():
+    declared = gd.Vector(3)
+    first, second = (shaken(gd.ScoreModel(gd.Sphere(2), condition=declared)) for _ in range(2))
+    first.calibrate(DATA, condition=DATA)
+    before = first.score(DATA, 0.1, condition=DATA)
+    second.calibrate(DATA, condition=100 * DATA)
+    assert torch.equal(first.score(DATA, 0.1, condition=DATA), before)
+
+
 def test_unsound_models_are_refused():
     with pytest.raises(ValueError, match="use Brownian"):
         gd.ScoreModel(gd.Sphere(2), sde=gd.VariancePreserving())

@@ -1,4 +1,4 @@
-"""The default network, for points with up to a few hundred coordinates."""
+"""The default network, for points with up to a few dozen coordinates."""
 
 import math
 from typing import Any

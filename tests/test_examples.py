@@ -1,0 +1,59 @@
+"""The examples and the README run as printed, and the built package holds all that they need."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import matplotlib.image
+import pytest
+from truth import lopsided_sphere, lopsided_torus
+
+import geodiff as gd
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    gd.write_points(tmp_path / "quakes.csv", lopsided_sphere().sample(100, seed=0), gd.Sphere(2))
+    gd.write_points(tmp_path / "angles.csv", lopsided_torus().sample(100, seed=0), gd.Torus(2))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "demo",
+        "earth quakes.csv",
+        "torsions angles.csv --columns angle0_deg angle1_deg",
+        "symmetric_spheres --points 200 --shown 50",
+    ],
+)
+def test_example_draws_its_picture(command, folder, monkeypatch):
+    name, *arguments = command.split()
+    monkeypatch.setattr(sys, "argv", [name, *arguments, "--seconds", "0.3"])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert matplotlib.image.imread(folder / f"{name}.png")[..., :3].std() > 0.03
+
+
+def test_the_readme_runs_from_a_built_wheel(folder):
+    source, site = folder / "source", folder / "site"
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=ignored)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    assert {path.name for path in site.iterdir() if not path.suffix} == {"geodiff"}
+
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0]
+    check = "assert 'site' in gd.__file__ and 'site' in gd.manifolds.__file__"
+    script = f"import sys; sys.path.insert(0, 'site')\n{example}\n{check}"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert (folder / "quakes.png").is_file()
+    assert gd.load(folder / "quakes.safetensors").calibrated
