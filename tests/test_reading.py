@@ -81,6 +81,7 @@ def test_windows_encodings(write, encoding):
         ("oops,20\n11,21\n12,22\n", "line 1.*'oops'"),
         ("lat,lon\nn/a,n/a\n11,21\n12,22\n", "line 2.*'n/a'"),
         ("lat,lon\n10,20\nn/a,n/a\n12,22\n", "line 3.*'n/a'"),
+        ("lat,lon\n10,20\n#N/A,#N/A\n12,22\n", "line 3.*'#N/A'"),
         ("lat,lon\n10,20\n11\n12,22\n", "line 3: 1 cells"),
         ("a,b\n10,20\n", "columns="),
         ("# columns: lon lat\n10 20\n", "columns="),

@@ -10,7 +10,8 @@ Row = tuple[int, list[str]]  # the line number, and the cells
 SAMPLE_ROWS = 500
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference when they explain a file equally
 _PLAIN = str.maketrans({",": ".", "\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": "", "_": "?"})
-_MISSING = {"?", "na", "n/a", "#n/a", "none", "null"}
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+_MISSING = {"?", "na", "n/a", "none", "null", *_SPREADSHEET_ERRORS}
 _NEARLY_A_NUMBER = re.compile(r"[^A-Za-z\d]*\d[^A-Za-z]*[NSEW]?")  # such as <0.1 or 33.5S
 
 
@@ -23,7 +24,7 @@ def number(cell: str) -> float | None:
 
 
 def is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(("#", "%", "```"))
+    return cells[0].startswith(("#", "%", "```")) and cells[0].lower() not in _SPREADSHEET_ERRORS
 
 
 def split(lines: list[str], separator: str, *, strict: bool = True) -> Iterator[Row]:

@@ -73,11 +73,9 @@ def read_points(
     problem = f"is not on {domain!r}; if these are the wrong columns, choose others with columns="
     require_rows(domain.contains(values), values, str(path), problem)
     points = domain.project(values)
-    return (
-        _compact(points)
-        if isinstance(domain.layout, FreeVectors)
-        else domain.project(points.float())
-    )
+    if isinstance(domain.layout, FreeVectors):
+        return _compact(points)
+    return domain.project(points.float())  # rounding can step off the domain
 
 
 def read_columns(
@@ -114,10 +112,8 @@ def write_points(path: PathLike, points: Any, domain: Domain, *, degrees: bool =
     values, unit = rows.flatten(1).double(), "deg" if degrees else "rad"
     names, angular = [f"x{place}" for place in range(values.shape[1])], True
     if is_globe(domain):
-        values, names = (
-            torch.stack(to_lat_lon(values), 1),
-            [f"latitude_{unit}", f"longitude_{unit}"],
-        )
+        values = torch.stack(to_lat_lon(values), 1)
+        names = [f"latitude_{unit}", f"longitude_{unit}"]
     elif isinstance(domain.layout, Angles):
         names = [f"angle{place}_{unit}" for place in range(values.shape[1])]
     else:

@@ -17,7 +17,7 @@ class History:
         train_loss: The mean loss since the last check.
         validation_loss: The loss on held-out points; empty if there were none. It can lie above
             the training loss with no overfitting, as held-out points are not smoothed.
-        best_step: The step whose weights the model was left with.
+        best_step: The step whose weights the model was left with; 0 for those it came with.
     """
 
     steps: list[int] = field(default_factory=list)

@@ -153,10 +153,8 @@ class Run:
         return losses.view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()
 
     def _start_smoothing(self) -> None:
-        self.smoothing, self.smoothing_since = (
-            fit_smoothing(self.model, self.train.points),
-            self.step,
-        )
+        self.smoothing = fit_smoothing(self.model, self.train.points)
+        self.smoothing_since = self.step
 
     def _stalled(self) -> bool:
         return self.step > 2 * max(self.history.best_step, self.smoothing_since or 0) + 300
