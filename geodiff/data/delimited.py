@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
+
 Row = tuple[int, list[str]]  # the line number, and the cells
 
 SAMPLE_ROWS = 500
@@ -21,6 +23,14 @@ def number(cell: str) -> float | None:
         return float(cell.translate(_PLAIN))
     except ValueError:
         return None
+
+
+def numbers(cells: list[str]) -> np.ndarray:
+    """`number` for a whole column at once, with NaN for the cells that are none."""
+    try:
+        return np.array("\0".join(cells).translate(_PLAIN).split("\0"), float).reshape(len(cells))
+    except ValueError:
+        return np.array([number(cell) for cell in cells], float)
 
 
 def is_comment(cells: list[str]) -> bool:

@@ -74,6 +74,12 @@ class Table:
         body_from = rows[start - 1][0] if start else first_line
         _refuse_unclear_rows(path, [row for row in every_row if row[0] > body_from], numeric, width)
 
+        for line, cells in rows[start:]:
+            if len(cells) < width or any(cells[width:]):
+                raise ValueError(
+                    f"{path}, line {line}: {len(cells)} cells, where other rows have {width}"
+                )
+
         above = [line.lstrip(' \t"#%') for line in lines[: first_line - 1]]
         headers = [
             cells[:width]
@@ -112,25 +118,18 @@ class Table:
         )
 
     def cells(self, column: int) -> list[str]:
-        for line, cells in self.rows:
-            if len(cells) != self.width and any(cells[self.width :] or [True]):
-                raise ValueError(
-                    f"{self.path}, line {line}: {len(cells)} cells, where other rows have "
-                    f"{self.width}"
-                )
         return [cells[column] for _, cells in self.rows]
 
     def numbers(self, column: int, *, may_be_thousands: bool = True) -> np.ndarray:
         """A column of finite numbers, with decimal points or decimal commas."""
         cells = self.cells(column)
-        values = np.array([number(cell) for cell in cells], dtype=float)
+        values = delimited.numbers(cells)
         self.require(np.isfinite(values), column, "is not a finite number")
-        commas = np.array(["," in cell for cell in cells])
-        if commas.any() and may_be_thousands:
+        if may_be_thousands and "," in "".join(cells):
             unclear = all(_MAYBE_THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
             if unclear or any("." in cell for cell in cells):
                 self.require(
-                    ~commas,
+                    np.array(["," not in cell for cell in cells]),
                     column,
                     "has a comma that could mark decimals or thousands; save the file with "
                     "decimal points and no thousands separator",

@@ -127,7 +127,7 @@ class Globe(View):
         self.coastlines, self.unit = coastlines, float(points[0].norm())
         latitude, longitude = to_lat_lon(points.double().mean(0))
         if points.mean(0).norm() < 0.1 * self.unit:  # no side stands out
-            latitude = torch.full_like(latitude, math.radians(25))
+            latitude, longitude = latitude.new_tensor([25, 0]).deg2rad()
         facing, north = (from_lat_lon(latitude + turn, longitude) for turn in (0, math.pi / 2))
         self.axes = torch.stack([torch.linalg.cross(north, facing), north, facing])
 
