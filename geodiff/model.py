@@ -250,7 +250,7 @@ class ScoreModel(nn.Module):
         return self.frames(self.domain, self._plain_field, state, t, features)
 
     def _plain_field(self, state: State, t: Tensor, features: Tensor | None) -> Tensor:
-        x, sigma = state.x / per_row(self.sde.signal(t), state.x), self.sde.sigma(t)
+        x, sigma = self.sde.network_input(state.x, t, features), self.sde.sigma(t)
         output = self.network(x, sigma, *(() if features is None else (features,)))
         if output.shape != x.shape:
             raise ValueError(

@@ -136,6 +136,9 @@ class GaussianBridge(Process):
     def drift(self, state, t, condition):
         return (condition - state.x) / (1 - t[:, None])
 
+    def network_input(self, x, t, condition):
+        return super().network_input(x - t[:, None] * condition, t, condition)
+
     def perturb(self, x0, t, noise, condition, blur):
         t, draws = t[:, None], noise.normal(*x0.shape)
         std = (t * (1 - t) + ((1 - t) * blur[:, None]) ** 2).sqrt()

@@ -65,6 +65,10 @@ class Process(nn.Module, ABC):
         """The factor by which the data has shrunk at time `t`."""
         return torch.ones_like(t)
 
+    def network_input(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
+        """`x` as data plus noise of size `sigma(t)`, with any shrinking or pull undone."""
+        return x / per_row(self.signal(t), x)
+
     def score_scale(self, t: Tensor) -> Tensor:
         """The size of a typical score, by which the network's output is multiplied."""
         return 1 / (self.sigma(t) * self.signal(t))
