@@ -107,9 +107,10 @@ class Noise:
         device, seed = self.generator.device, (self.generator.initial_seed() + 1) % 2**63
         on_gpu = device.type == "cuda"
         with torch.random.fork_rng([device] if on_gpu else []):
-            (
-                torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-            ).manual_seed(seed)
+            if on_gpu:
+                torch.cuda.default_generators[device.index].manual_seed(seed)
+            else:
+                torch.default_generator.manual_seed(seed)
             yield
 
     def normal(self, *shape: int) -> Tensor:

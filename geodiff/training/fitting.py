@@ -74,20 +74,19 @@ def fit(
         device = "cuda"
     model.to(model.device if device is None else device)
     continued = model.calibrated
-    if continued:
-        _require_same_scale(model, train.points)
-    else:
+    if not continued:
         telling = train[train.weights >= train.weights.mean() / 100]
         model.calibrate_rows(telling.points, telling.conditions)
     held_out = None if held_out is None else held_out.encoded(model)
     run = Run(model, train.encoded(model), held_out, batch_size, Noise.seeded(seed, model.device))
     if continued:
+        _require_same_scale(model, run.train.points)
         run.offer_current_weights()
     return run.until(budget, learning_rate, progress)
 
 
-def _require_same_scale(model: ScoreModel, points: Tensor) -> None:
-    typical = model.encode(points).flatten(1).abs().amax(1).median() * model.units.unit
+def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
+    typical = encoded.flatten(1).abs().amax(1).median() * model.units.unit
     if not model.domain.compact and typical > model.sigma_range[1]:
         raise ValueError(
             "this data lies far outside what the model was calibrated on; build a new one"
