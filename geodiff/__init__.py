@@ -5,14 +5,29 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import nn, sampling, sde
+from .calculus import divergence
 from .conditions import Classes, Condition, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
 from .groups import Cyclic, Dihedral, SymmetryGroup
 from .loading import load
-from .losses import DenoisingScoreMatching, Loss
-from .manifolds import Domain, Euclidean, HeatKernel, Sphere, Torus
+from .losses import DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .manifolds import (
+    Domain,
+    EmbeddedTorus,
+    Euclidean,
+    HeatKernel,
+    PoincareBall,
+    PositiveDefinite,
+    Product,
+    Rotations,
+    Sphere,
+    Stiefel,
+    Torus,
+    ZeroSet,
+    from_geoopt,
+)
 from .model import ScoreModel
-from .sde import SDE, Brownian, VariancePreserving
+from .sde import SDE, Brownian, RandomWalk, VariancePreserving
 from .training import DivergedError, History, fit
 
 if TYPE_CHECKING:
@@ -28,19 +43,30 @@ __all__ = [
     "Dihedral",
     "DivergedError",
     "Domain",
+    "EmbeddedTorus",
     "Euclidean",
     "HeatKernel",
     "History",
+    "ImplicitScoreMatching",
     "Loss",
+    "PoincareBall",
+    "PositiveDefinite",
+    "Product",
+    "RandomWalk",
+    "Rotations",
     "ScoreModel",
     "Sphere",
+    "Stiefel",
     "SymmetryGroup",
     "Torus",
     "VariancePreserving",
     "Vector",
+    "ZeroSet",
     "datasets",
     "distributions",
+    "divergence",
     "fit",
+    "from_geoopt",
     "load",
     "nn",
     "plot",

@@ -9,19 +9,41 @@ from torch import nn
 from . import storage
 from .conditions import Classes, Condition, Vector
 from .groups import Cyclic, Dihedral, SymmetryGroup
-from .losses import DenoisingScoreMatching, Loss
-from .manifolds import Domain, Euclidean, Sphere, Torus
+from .losses import DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .manifolds import (
+    Domain,
+    EmbeddedTorus,
+    Euclidean,
+    PoincareBall,
+    PositiveDefinite,
+    Product,
+    Rotations,
+    Sphere,
+    Stiefel,
+    Torus,
+)
 from .model import ScoreModel
 from .nn import PointNetwork
-from .sde import Brownian, Process, VariancePreserving
+from .sde import Brownian, Factorwise, Process, PulledWalk, RandomWalk, VariancePreserving
+
+
+def _by_name(*classes: type) -> dict[str, Callable[..., Any]]:
+    return {kind.__name__: kind for kind in classes}
+
 
 _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
-    "domain": {"Euclidean": lambda shape: Euclidean(*shape), "Sphere": Sphere, "Torus": Torus},
-    "sde": {"Brownian": Brownian, "VariancePreserving": VariancePreserving},
-    "network": {"PointNetwork": PointNetwork},
-    "symmetry": {"SymmetryGroup": SymmetryGroup, "Cyclic": Cyclic, "Dihedral": Dihedral},
-    "loss": {"DenoisingScoreMatching": DenoisingScoreMatching},
-    "condition": {"Classes": Classes, "Vector": Vector},
+    "domain": _by_name(
+        EmbeddedTorus, PoincareBall, PositiveDefinite, Rotations, Sphere, Stiefel, Torus
+    )
+    | {
+        "Euclidean": lambda shape: Euclidean(*shape),
+        "Product": lambda factors: Product(*(_build("domain", each, None) for each in factors)),
+    },
+    "sde": _by_name(Brownian, Factorwise, PulledWalk, RandomWalk, VariancePreserving),
+    "network": _by_name(PointNetwork),
+    "symmetry": _by_name(SymmetryGroup, Cyclic, Dihedral),
+    "loss": _by_name(DenoisingScoreMatching, ImplicitScoreMatching),
+    "condition": _by_name(Classes, Vector),
 }
 
 

@@ -1,12 +1,19 @@
 """Training objectives. Each sees a process and a field, never a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from .sde import Field, Process
-from .tensors import Noise, per_row, tile
+from .calculus import divergence_of, draw_probes, require_method
+from .manifolds import Domain, State
+from .manifolds.domain import require_count
+from .sde import Field, Perturbed, Process
+from .tensors import Noise, per_row, take, tile
+
+_RESCALE_EVERY = 250  # batches; often enough to matter in a run of a few thousand
 
 
 class Loss(ABC):
@@ -25,13 +32,43 @@ class Loss(ABC):
     ) -> Tensor:
         """The loss of each row of `x0`, spread by `blur` and run to its own time `t`."""
 
+    def in_batches(
+        self,
+        process: Process,
+        field: Field,
+        x0: Tensor,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+        blur: Tensor,
+        size: int,
+    ) -> Iterator[Tensor]:
+        """The losses of `size` rows at a time, each with the field as it is when asked for."""
+        for rows in _runs(len(x0), size):
+            yield self(process, field, x0[rows], t[rows], noise, take(condition, rows), blur[rows])
+
+    def rescale(self, score: Tensor) -> Tensor:
+        """The model's score, given the network's, for a loss that learns a factor of its own."""
+        return score
+
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         return {}
 
 
-class DenoisingScoreMatching(Loss):
-    """weight x |field(x_t, t) - score of the transition from x_0|^2, for each dimension."""
+class _ScoreMatching(Loss):
+    """A loss at perturbed points. Those of many batches are drawn at once, as walks are slow."""
+
+    @abstractmethod
+    def _at(
+        self,
+        domain: Domain,
+        field: Field,
+        perturbed: Perturbed,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+    ) -> Tensor: ...
 
     def __call__(
         self,
@@ -43,8 +80,98 @@ class DenoisingScoreMatching(Loss):
         condition: Tensor | None,
         blur: Tensor,
     ) -> Tensor:
+        return next(self.in_batches(process, field, x0, t, noise, condition, blur, len(x0)))
+
+    def in_batches(
+        self,
+        process: Process,
+        field: Field,
+        x0: Tensor,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+        blur: Tensor,
+        size: int,
+    ) -> Iterator[Tensor]:
+        domain = process.domain
         state, target, weight = process.perturb(x0, t, noise, condition, blur)
-        draws = len(target) // len(x0)
-        score = field(state, t.repeat(draws), tile(condition, draws))
-        error = (score - target) * per_row(weight.sqrt(), target)
-        return process.domain.inner(state.x, error).view(draws, -1).mean(0) / process.domain.dim
+        places = torch.arange(len(target), device=x0.device).view(-1, len(x0))
+        for rows in _runs(len(x0), size):
+            own, draws = places[:, rows].flatten(), len(places)
+            perturbed = Perturbed(state.select(own), target[own], weight[own])
+            given = tile(take(condition, rows), draws)
+            losses = self._at(domain, field, perturbed, t[rows].repeat(draws), noise, given)
+            yield losses.view(draws, -1).mean(0) / domain.dim
+
+
+class DenoisingScoreMatching(_ScoreMatching):
+    """weight x |field(x_t, t) - score of the transition from x_0|^2, for each dimension."""
+
+    def _at(
+        self,
+        domain: Domain,
+        field: Field,
+        perturbed: Perturbed,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+    ) -> Tensor:
+        state, target, weight = perturbed
+        error = (field(state, t, condition) - target) * per_row(weight.sqrt(), target)
+        return domain.inner(state.x, error)
+
+
+class ImplicitScoreMatching(_ScoreMatching, nn.Module):
+    """weight x (|s|^2 + 2 div s), for each dimension. It needs noisy points but no target.
+
+    Args:
+        divergence: "exact", or Hutchinson's estimate with "rademacher" or "gaussian" probes.
+        probes: How many the estimate averages over.
+        scaler: Whether the score is the network's times the factor that minimises the loss,
+            -mean(div) / mean(norm^2), found again every 250 batches and saved with the model.
+    """
+
+    scale: Tensor
+
+    def __init__(
+        self, divergence: str = "rademacher", *, probes: int = 1, scaler: bool = False
+    ) -> None:
+        super().__init__()
+        self.divergence, self.probes = require_method(divergence), require_count("probes", probes)
+        self.scaler, self._batches = scaler, 0
+        self.register_buffer("scale", torch.ones(()))
+
+    def rescale(self, score: Tensor) -> Tensor:
+        return score * self.scale.clone()  # the buffer may change before the backward pass
+
+    def settings(self) -> dict[str, Any]:
+        return {"divergence": self.divergence, "probes": self.probes, "scaler": self.scaler}
+
+    def _at(
+        self,
+        domain: Domain,
+        field: Field,
+        perturbed: Perturbed,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+    ) -> Tensor:
+        (x, chart), _, weight = perturbed
+        trained, root = torch.is_grad_enabled(), per_row(weight.sqrt(), x)
+        probes = draw_probes(self.divergence, self.probes, x, noise)
+        with torch.enable_grad():
+            state = State(x.detach().requires_grad_(), chart)
+            scaled = root * field(state, t, condition)
+            spread = divergence_of(root * scaled, domain, state, probes, trained=trained)
+        size = domain.inner(x, scaled)
+        if self.scaler and self.training and trained:
+            self._batches += 1
+            if self._batches % _RESCALE_EVERY == 0:
+                # One batch can be far off, and has 0 / 0 before any training.
+                best = -spread.detach().mean() / size.detach().mean()
+                self.scale.mul_(best.nan_to_num(1.0).clamp(0.5, 2))
+        return size + 2 * spread
+
+
+def _runs(n: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, n, size))

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,11 +14,11 @@ from . import storage
 from .conditions import Condition
 from .groups import SymmetryGroup
 from .losses import DenoisingScoreMatching, Loss
-from .manifolds import Domain, FreeVectors, State
+from .manifolds import Domain, State
 from .manifolds.domain import require_count
 from .nn import PointNetwork
 from .sampling import Dynamics, Sampler, as_sampler, integrate, log_likelihood
-from .sde import Brownian, Process
+from .sde import Brownian, Process, best_route
 from .summary import Summary
 from .symmetry import FrameAverage
 from .tensors import Noise, as_points, as_tensor, per_row, take
@@ -61,15 +62,17 @@ class ScoreModel(nn.Module):
         _require_kind("symmetry", symmetry, SymmetryGroup, "Cyclic(4)")
         _require_kind("loss", loss, Loss, "DenoisingScoreMatching()")
         _require_kind("condition", condition, Condition, "Classes(10) or Vector(3)")
-        self.sde = (sde or Brownian()).on(domain)
+        self.sde = best_route(sde or Brownian(), domain)
         self.condition = copy.deepcopy(condition)  # it holds this model's calibration
         if network is None:
             network = PointNetwork.for_domain(domain, condition.size if condition else 0)
         self.network = network
         self.symmetry = symmetry
         self.frames = FrameAverage(symmetry, self.sde, condition) if symmetry else None
-        self.objective = loss or DenoisingScoreMatching()
-        self.units = Units(domain.shape, symmetry.centre if symmetry else None)
+        # A loss that is a module holds some of this model's state.
+        own_loss = copy.deepcopy(loss) if isinstance(loss, nn.Module) else loss
+        self.objective = own_loss or DenoisingScoreMatching()
+        self.units = Units(domain.layout, symmetry.centre if symmetry else None)
         self.register_buffer("_calibrated", torch.zeros(()))
 
     @property
@@ -104,15 +107,16 @@ class ScoreModel(nn.Module):
             raise ValueError(f"data needs at least two different points, got {min(len(x), 1)}")
         if self.condition is not None and given is not None:
             self.condition.calibrate(given)
-        if self.sde.standardises and isinstance(self.domain.layout, FreeVectors):
+        if self.sde.standardises:
             self.units.calibrate(x.cpu(), self.frames.action if self.frames else None)
         most = max(256, _SUMMARY_VALUES // (x[0].numel() * self.copies))
         rows = Noise.seeded(0).permutation(len(x))[:most]
         points = self.orbits(self.encode(x[rows])).flatten(0, 1).cpu()
-        summary = Summary(points, self.domain, len(x) * self.copies, given is not None)
+        summary = Summary(points, self.domain, len(x) * self.copies, given is not None, self.copies)
         self.sde.calibrate(summary, self.units.unit)
         if isinstance(self.network, PointNetwork):
-            self.network.calibrate(summary, self.sigma_range[0] / self.units.unit)
+            seen = replace(summary, points=self.sde.as_seen(points.to(self.device)).cpu())
+            self.network.calibrate(seen, self.sigma_range[0] / self.units.unit)
         self._calibrated.fill_(1)
 
     def loss(self, x: Any, *, condition: Any = None, seed: int | None = None) -> Tensor:
@@ -123,11 +127,19 @@ class ScoreModel(nn.Module):
     def forward(
         self, z: Tensor, given: Tensor | None, noise: Noise, blur: Tensor | None = None
     ) -> Tensor:
-        """The loss of each row of checked and encoded points, at evenly spread noise levels."""
-        progress = (noise.permutation(len(z)) + noise.uniform(len(z))) / len(z)
-        t = self.sde.time(progress.to(z.dtype))
+        """The loss of each row of checked and encoded points."""
+        return next(self.losses(z, given, noise, blur, batches=1))
+
+    def losses(
+        self, z: Tensor, given: Tensor | None, noise: Noise, blur: Tensor | None, batches: int
+    ) -> Iterator[Tensor]:
+        """`forward` for equal batches, each with evenly spread noise, computed on demand."""
+        size = len(z) // batches
+        strata = torch.cat([noise.permutation(size) for _ in range(batches)])
+        t = self.sde.time(((strata + noise.uniform(len(z))) / size).to(z.dtype))
         blur = torch.zeros_like(t) if blur is None else blur
-        return self.objective(self.sde, self.field, z, t, noise, self._features(given), blur)
+        features = self._features(given)
+        return self.objective.in_batches(self.sde, self.field, z, t, noise, features, blur, size)
 
     def score(self, x: Any, sigma: Any, *, condition: Any = None) -> Tensor:
         """The Riemannian gradient of the log density once noise of size `sigma` is added.
@@ -257,8 +269,7 @@ class ScoreModel(nn.Module):
                 f"the network must return the shape of its input, {tuple(x.shape)}, "
                 f"but gave {tuple(output.shape)}"
             )
-        score = output * per_row(self.sde.score_scale(t), x)
-        return self.domain.correct_score(state, score, sigma)
+        return self.sde.to_score(state, self.objective.rescale(output), t)
 
     def check(self, x: Any, condition: Any, name: str) -> tuple[Tensor, Tensor | None, torch.Size]:
         """Valid points and their conditions, one pair a row, and the batch shape of the pairs."""

@@ -41,7 +41,10 @@ def describe(part: Any) -> dict[str, Any] | None:
         return None
     kind = type(part)
     if kind.__module__.startswith("geodiff.") and (settings := part.settings()) is not None:
-        return {"type": kind.__name__, "settings": settings}
+        if "factors" in settings:
+            settings = {"factors": [describe(factor) for factor in settings["factors"]]}
+        if all("settings" in factor for factor in settings.get("factors", ())):
+            return {"type": kind.__name__, "settings": settings}
     return {"type": kind.__name__}
 
 

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from .manifolds import Angles, Domain, FreeVectors
+from .manifolds.layout import each_coordinate, mask_of
 from .manifolds.torus import wrap
 from .tensors import Noise
 
@@ -26,12 +27,15 @@ def without_outliers(points: Tensor) -> Tensor:
 
 
 def neighbour_tree(points: Tensor, domain: Domain) -> KDTree:
-    """A search tree on flat coordinates, which sees across the seam of any angle."""
-    values = points.detach().flatten(1).cpu().double().numpy()
-    if not isinstance(domain.layout, Angles):
+    """A search tree in which short distances are the domain's, across any angle's seam too."""
+    stretches = np.array([leaf.stretch for leaf in each_coordinate(domain.layout)])
+    values = points.detach().flatten(1).cpu().double().numpy() / stretches
+    angles = mask_of(domain.layout, Angles).numpy()
+    if not angles.any():
         return KDTree(values)
     # The second remainder catches tiny negative angles, which the first rounds up to 2 pi.
-    return KDTree(values % (2 * np.pi) % (2 * np.pi), boxsize=2 * np.pi)
+    values[:, angles] = values[:, angles] % (2 * np.pi) % (2 * np.pi)
+    return KDTree(values, boxsize=2 * np.pi * angles)
 
 
 @dataclass
@@ -42,29 +46,43 @@ class Summary:
         points: (n, *shape), on the CPU. For a symmetric model, they cover the orbits.
         count: How many training points there are; `points` may be a sample of them.
         conditional: Whether each comes with a condition, given which it may lie far sharper.
+        copies: How many runs of equal length the points come in, one for each group element.
     """
 
     points: Tensor
     domain: Domain
     count: int
     conditional: bool
+    copies: int = 1
+
+    def some(self, n: int) -> Tensor:
+        """About `n` of the points, in whole orbits."""
+        return self.points.unflatten(0, (self.copies, -1))[:, : 1 + n // self.copies].flatten(0, 1)
+
+    @cached_property
+    def _angles(self) -> Tensor:
+        return mask_of(self.domain.layout, Angles)
 
     @cached_property
     def _bulk(self) -> Tensor:
         flat = self.points.flatten(1).double()
-        return without_outliers(flat) if isinstance(self.domain.layout, FreeVectors) else flat
+        return without_outliers(flat).where(mask_of(self.domain.layout, FreeVectors), flat)
 
     @cached_property
     def centre(self) -> Tensor:
         flat = self._bulk
-        if isinstance(self.domain.layout, Angles):
-            return torch.atan2(flat.sin().mean(0), flat.cos().mean(0))
-        return flat.mean(0)
+        angles, centre = flat[:, self._angles], flat.mean(0)
+        centre[self._angles] = torch.atan2(angles.sin().mean(0), angles.cos().mean(0))
+        return centre
 
     @cached_property
     def offsets(self) -> Tensor:
-        offsets = self._bulk - self.centre
-        return wrap(offsets) if isinstance(self.domain.layout, Angles) else offsets
+        return self._from_centre(self._bulk)
+
+    def _from_centre(self, flat: Tensor) -> Tensor:
+        offsets = flat - self.centre
+        offsets[:, self._angles] = wrap(offsets[:, self._angles])
+        return offsets
 
     @cached_property
     def spreads(self) -> Tensor:
@@ -78,9 +96,7 @@ class Summary:
     @cached_property
     def reach(self) -> float:
         """The largest offset from the centre in any coordinate."""
-        if isinstance(self.domain.layout, Angles):
-            return float(self.offsets.abs().max())
-        return float((self.points.flatten(1) - self.centre).abs().max())
+        return float(self._from_centre(self.points.flatten(1)).abs().max())
 
     @cached_property
     def detail(self) -> float:
@@ -94,7 +110,7 @@ class Summary:
             gaps = tree.query(tree.data[:: 1 + len(distinct) // _QUERIES], [2])[0]
             # In one dimension neighbours stand far closer than anything they can resolve.
             lengths.append(max(0.7 * np.quantile(gaps, 0.1), self.spread / len(distinct) / 2))
-        finest = _FINEST_FLOAT32 * (float(self.centre.abs().max()) + self.spread)
+        finest = _FINEST_FLOAT32 * (float(self.centre.abs().max()) + self.spread or 1)
         return max(min(lengths) / (5 if self.conditional else 1), finest)
 
     def _thinnest(self, rows: Tensor) -> float:

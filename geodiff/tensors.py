@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .manifolds import Domain
+from .manifolds import Domain, State
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -115,6 +115,10 @@ class Noise:
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)
+
+    def tangent(self, domain: Domain, state: State) -> Tensor:
+        """A tangent at each point, standard normal in the domain's metric."""
+        return domain.random_tangent(state, self.normal(*state.x.shape).to(state.x.dtype))
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.generator.device)

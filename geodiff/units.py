@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .groups import Action
+from .manifolds import FreeVectors, Layout, Parts
+from .manifolds.layout import leaves
 from .summary import without_outliers
 from .tensors import exact_dtype
 
@@ -17,20 +19,32 @@ class Units(nn.Module):
     """x = shift + scale * z, in float64, so that a large offset costs no digits.
 
     All coordinates share the scale of the widest, except that a vector's much narrower columns,
-    which are likely in other units, are stretched to an eighth of its width.
+    which are likely in other units, are stretched to an eighth of its width. In a product, each
+    flat factor has a scale of its own, and the other factors are left alone.
     """
 
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], centre: list[float] | None = None) -> None:
+    def __init__(self, layout: Layout, centre: list[float] | None = None) -> None:
         super().__init__()
+        self.layout, shape = layout, layout.shape
         self.centre = torch.tensor(centre or 0.0, dtype=torch.float64)
         self.register_buffer("shift", self.centre.expand(shape).clone())
         self.register_buffer("scale", torch.ones(shape, dtype=torch.float64))
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""
+        for places, leaf in leaves(self.layout):
+            if isinstance(leaf, FreeVectors):
+                part = x.flatten(1)[:, places].view(-1, *leaf.shape)
+                shift, scale = self._shift_and_scale(part, action)
+                self.shift.view(-1)[places] = shift.flatten()
+                self.scale.view(-1)[places] = scale.flatten()
+
+    def _shift_and_scale(self, x: Tensor, action: Action | None) -> tuple[Tensor, Tensor]:
+        if (x == x[0]).all():
+            return x[0].double(), x[0].double().abs().clamp(min=1e-6)
         x = without_outliers(x.double())
         mean = x.mean(0)
         if action is not None:
@@ -44,8 +58,7 @@ class Units(nn.Module):
             # A constant column has no width to go by, and should come back all but unchanged.
             least = torch.where(mean == 0, torch.inf, mean.abs()).minimum(scale[varies].min())
             scale = torch.where(varies, scale, least)
-        self.shift.copy_(mean)
-        self.scale.copy_(scale)
+        return mean, scale
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow the model to another device, but not to a lower precision."""
@@ -66,8 +79,8 @@ class Units(nn.Module):
 
     @property
     def unit(self) -> float:
-        """One unit of z along the widest coordinate, in the user's units."""
-        return float(self.scale.max())
+        """One unit of z along the widest coordinate, in the user's units; a product has none."""
+        return 1.0 if isinstance(self.layout, Parts) else float(self.scale.max())
 
     @property
     def log_jacobian(self) -> Tensor:

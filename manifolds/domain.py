@@ -2,12 +2,14 @@
 
 import math
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import geoopt
 import torch
 from torch import Tensor
 
+from . import mixing, survey, tracing
 from .heat_kernel import HeatKernel
 from .layout import Layout, Vectors
 
@@ -21,6 +23,12 @@ class State(NamedTuple):
     def select(self, rows: Tensor) -> "State":
         return State(self.x[rows], None if self.chart is None else self.chart[rows])
 
+    def put(self, rows: Tensor, other: "State") -> None:
+        """Overwrite these rows, in place."""
+        self.x[rows] = other.x
+        if self.chart is not None and other.chart is not None:
+            self.chart[rows] = other.chart
+
 
 class Moved(NamedTuple):
     """The end of a geodesic, with its velocity there and the vectors carried along it."""
@@ -33,16 +41,14 @@ class Moved(NamedTuple):
 class Domain(geoopt.Manifold):
     """A space that points live in. Points and tangents are tensors of shape (..., *shape).
 
-    A subclass writes `project`, `to_tangent`, `move` and, if its volume is finite,
-    `sample_uniform`. The metric is the ambient one unless it also overrides `inner`,
-    `raise_gradient`, `random_tangent` and `log_volume_element`.
+    A closed surface in a few coordinates needs only `project`: the rest is derived or measured,
+    and whatever is known in closed form may be written instead. The metric is the ambient one
+    unless a subclass overrides `move`, `inner`, `raise_gradient`, `random_tangent` and
+    `log_volume_element`.
 
     Attributes:
         shape: The shape of one point.
         dim: The intrinsic dimension.
-        volume: The total volume, or infinity.
-        length_scale: 1 / sqrt(lambda_1), the distance at which noise starts to erase the
-            domain's broadest feature. It is 1 where the volume is infinite.
         layout: What the coordinates mean, for default networks, actions, readers and plots.
         heat_kernel: The exact transition of Brownian motion, where one is known.
     """
@@ -55,34 +61,94 @@ class Domain(geoopt.Manifold):
         self,
         shape: tuple[int, ...],
         dim: int,
-        volume: float = math.inf,
+        volume: float | None = None,
         *,
-        length_scale: float = 1.0,
+        length_scale: float | None = None,
         layout: Layout | None = None,
     ) -> None:
         super().__init__()
         self.shape = tuple(shape)
         self.ndim = len(shape)
-        self.dim = dim
-        self.volume = volume
-        self.length_scale = length_scale
+        self.dim = require_count("dim", dim)
+        if dim > math.prod(shape):
+            raise ValueError(f"points of shape {self.shape} cannot have {dim} dimensions")
+        if volume is not None:
+            self.volume = volume
+        if length_scale is not None:
+            self.length_scale = length_scale
         self.layout = layout or Vectors(self.shape)
 
     @abstractmethod
     def project(self, x: Tensor) -> Tensor:
         """The nearest point of the domain."""
 
-    @abstractmethod
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         """The orthogonal projection, in ambient coordinates, of `v` on the tangent space."""
+        return tracing.pull_back(self.project, *torch.broadcast_tensors(x, v))[1]
 
-    @abstractmethod
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         """Follow the geodesic with velocity `v` for unit time, reflecting at any wall."""
+        return self._trace(self.project, state.x, v, *carried)
+
+    def _trace(self, project: tracing.Project, *given: Tensor) -> Moved:
+        given = torch.broadcast_tensors(*given)
+        rows = (each.reshape(-1, *self.shape) for each in given)
+        traced = tracing.trace(project, self.to_tangent, self._longest_stride, *rows)
+        end, velocity, *rest = (each.view(given[0].shape) for each in traced)
+        return Moved(self.locate(end), velocity, tuple(rest))
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         """`n` points, uniform by volume, on the generator's device."""
-        raise ValueError(f"{self!r} has no uniform law to draw from (its volume is {self.volume})")
+        if not self.compact or self._survey is None:
+            raise ValueError(
+                f"{self!r} has no uniform law to draw from (its volume is {self.volume}); "
+                "a domain of finite volume may write sample_uniform"
+            )
+        return self._survey.sample(n, generator).view(n, *self.shape)
+
+    @cached_property
+    def volume(self) -> float:
+        """The total volume, or infinity."""
+        return math.inf if self._survey is None else self._survey.area
+
+    @cached_property
+    def length_scale(self) -> float:
+        """1 / sqrt(lambda_1), the distance at which noise starts to erase the broadest feature.
+
+        Where the volume is infinite, the distance at which curvature starts to tell.
+        """
+        return mixing.mixing_length(self) if self.compact and self.heat_kernel is None else 1.0
+
+    @cached_property
+    def feature_size(self) -> float:
+        """A length below which the domain looks flat, and which a walk's steps stay under."""
+        if not self.compact:
+            return self.length_scale
+        return min(self.length_scale, mixing.bend_radius(self))
+
+    @cached_property
+    def _longest_stride(self) -> float:
+        self._longest_stride = math.inf  # for the short steps that measure it
+        return mixing.bend_radius(self) if self.compact else math.inf
+
+    @cached_property
+    def _survey(self) -> survey.Survey | None:
+        """None unless this is a bounded surface, with the ambient metric, in a few coordinates."""
+        size = math.prod(self.shape)
+        if not self.dim < size <= survey.MOST_COORDINATES or not self._has_ambient_metric:
+            return None
+        box = survey.bounding_box(lambda x: self.project(x.view(-1, *self.shape)).flatten(1), size)
+        return None if box is None else survey.Survey(self._nearest, self.dim, *box)
+
+    @property
+    def _has_ambient_metric(self) -> bool:
+        return type(self).inner is Domain.inner
+
+    def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        x = rows.view(-1, *self.shape)
+        nearest = self.project(x)
+        height = x - nearest - self.to_tangent(nearest, x - nearest)
+        return nearest.flatten(1), height.flatten(1).norm(dim=1)
 
     @property
     def compact(self) -> bool:
@@ -96,7 +162,8 @@ class Domain(geoopt.Manifold):
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
         """Whether each point is within `tolerance` length scales of the domain."""
         gap = (self.project(x) - x).abs().flatten(-self.ndim).amax(-1)
-        return gap <= tolerance * self.length_scale
+        rounding = 4 * torch.finfo(torch.float32).eps * x.abs().flatten(-self.ndim).amax(-1)
+        return gap <= rounding.clamp(min=tolerance * self.length_scale)
 
     def locate(self, x: Tensor) -> State:
         """The state at the coordinates `x`."""
@@ -105,6 +172,16 @@ class Domain(geoopt.Manifold):
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The end of the geodesic from `x` with velocity `v`."""
         return self.move(self.locate(x), v).state.x
+
+    def walk(
+        self, x: Tensor, sigma: float, steps: int, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """The end of a geodesic random walk from `x`, of total variance sigma^2 a dimension."""
+        state = self.locate(x)
+        for _ in range(require_count("steps", steps)):
+            noise = torch.randn(x.shape, generator=generator, dtype=x.dtype, device=x.device)
+            state = self.move(state, sigma / steps**0.5 * self.random_tangent(state, noise)).state
+        return state.x
 
     def tangent_at(self, state: State, v: Tensor) -> Tensor:
         """`to_tangent`, to be overridden where the chart saves a search."""
@@ -141,12 +218,12 @@ class Domain(geoopt.Manifold):
         """Log of the metric's volume over the volume that the ambient metric would give."""
         return x.new_zeros(x.shape[: -self.ndim])
 
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments, as plain data."""
+    def settings(self) -> dict[str, Any] | None:
+        """The constructor's arguments as plain data and domains, or None where they hold code."""
         return {}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, self.settings().values()))})"
+        return f"{type(self).__name__}({', '.join(map(repr, (self.settings() or {}).values()))})"
 
     # geoopt's names for the same geometry, so that its optimisers work on every domain.
 
@@ -186,6 +263,13 @@ class Domain(geoopt.Manifold):
     ) -> tuple[bool, str | None]:
         tangent = torch.allclose(self.to_tangent(x, u), u, atol=atol, rtol=rtol)
         return tangent, None if tangent else f"a vector is not tangent to {self!r}"
+
+
+def require_length(name: str, value: Any) -> float:
+    """`value` as a positive and finite number."""
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    return float(value)
 
 
 def require_count(name: str, value: Any) -> int:

@@ -38,7 +38,7 @@ class Euclidean(Domain):
         if not shape:
             raise ValueError("Euclidean needs the shape of a point, such as Euclidean(2)")
         shape = tuple(require_count("each size of a Euclidean point", size) for size in shape)
-        super().__init__(shape, math.prod(shape), layout=FreeVectors(shape))
+        super().__init__(shape, math.prod(shape), math.inf, layout=FreeVectors(shape))
         self.heat_kernel = GaussianKernel(len(shape))
 
     def project(self, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import sphere_series
-from .domain import Domain, Moved, State, require_count
+from .domain import Domain, Moved, State, require_count, require_length
 from .heat_kernel import HeatKernel
 from .layout import Directions
 
@@ -88,17 +88,16 @@ class Sphere(Domain):
 
     def __init__(self, n: int, radius: float = 1.0) -> None:
         n = require_count("the dimension of a Sphere", n)
-        if not 0 < radius < math.inf:
-            raise ValueError(f"the radius of a Sphere must be positive and finite, got {radius!r}")
+        radius = require_length("the radius of a Sphere", radius)
         log_volume = sphere_series.log_area(n) + n * math.log(radius)
         super().__init__(
             (n + 1,),
             n,
             math.exp(log_volume) if log_volume < 700 else math.inf,
             length_scale=radius / math.sqrt(n),
-            layout=Directions((n + 1,), float(radius)),
+            layout=Directions((n + 1,), radius),
         )
-        self.radius = float(radius)
+        self.radius = radius
         self._log_volume = log_volume
         self.heat_kernel = SphereKernel(n, self.radius)
 

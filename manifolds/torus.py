@@ -26,19 +26,19 @@ class WrappedNormalKernel(HeatKernel):
     """A wrapped normal in each angle: a sum of images for small sigma, of cosines for large."""
 
     def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self._each_angle(wrap(x - x0), self.per_point(sigma, x))[0].sum(-1)
+        return self.each_angle(wrap(x - x0), self.per_point(sigma, x))[0].sum(-1)
 
     def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self._each_angle(wrap(x - x0), self.per_point(sigma, x))[1]
+        return self.each_angle(wrap(x - x0), self.per_point(sigma, x))[1]
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
         sigma = self.per_point(sigma, x0)
         step = wrap(sigma * noise)
-        return wrap(x0 + step), self._each_angle(step, sigma)[1]
+        return wrap(x0 + step), self.each_angle(step, sigma)[1]
 
     @staticmethod
-    def _each_angle(gap: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
-        """Log density and score."""
+    def each_angle(gap: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
+        """Log density and score, at gaps in [-pi, pi]."""
         variance = sigma**2
         # Each image's weight over the nearest one's; the floor keeps exp off its slow path.
         left, right = (

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..groups import Cyclic
 from ..manifolds import Domain, Sphere
 from ..manifolds.domain import require_count
-from ..tensors import Noise, as_points, as_tensor
+from ..tensors import Noise, as_points, as_rows, as_tensor
 from .geography import from_lat_lon, to_lat_lon
 
 
@@ -42,11 +42,7 @@ class KernelMixture(Distribution):
             raise ValueError(f"{domain!r} has no heat kernel")
         self.domain, self.kernel = domain, domain.heat_kernel
         self.centres = as_points(centres, domain, "centres")[0].float()
-        self.sigmas = as_tensor(sigmas, "sigmas").float().expand(len(self.centres))
-        weights = as_tensor(weights, "weights").float().expand(len(self.centres))
-        if not ((self.sigmas > 0).all() and (weights > 0).all()):
-            raise ValueError("sigmas and weights must be positive")
-        self.weights = weights / weights.sum()
+        self.sigmas, self.weights = _widths_and_weights(sigmas, weights, len(self.centres))
 
     def _draw(self, n: int, noise: Noise) -> Tensor:
         chosen = torch.multinomial(self.weights, n, replacement=True, generator=noise.generator)
@@ -60,6 +56,50 @@ class KernelMixture(Distribution):
             term = self.kernel.log_prob(x, centre.to(x), sigma) + math.log(weight)
             total = torch.logaddexp(total, term)
         return total
+
+
+class Bumps(Distribution):
+    """On any compact domain, a mixture of exp(-|x - centre|^2 / (2 width^2)), cut to the domain.
+
+    Each bump is normalised over a million uniform points, which is good to about 1%.
+    """
+
+    def __init__(self, domain: Domain, centres: Any, widths: Any, weights: Any = 1.0) -> None:
+        self.domain = domain
+        self.centres = as_rows(centres, domain.shape, "centres")[0].float().flatten(1)
+        self.widths, self.weights = _widths_and_weights(widths, weights, len(self.centres))
+        uniform = domain.sample_uniform(2**20, generator=Noise.seeded(0).generator)
+        means = self._log_bumps(uniform).logsumexp(0) - math.log(len(uniform))
+        if means.min() < math.log(1e-4):
+            raise ValueError(f"a bump is too narrow, or too far from {domain!r}, to be normalised")
+        self._log_heights = self.weights.log() - means - domain.log_volume
+
+    def _log_bumps(self, x: Tensor) -> Tensor:
+        squares = (x.flatten(1)[:, None] - self.centres.to(x)).square().sum(2)
+        return -squares / (2 * self.widths.to(x) ** 2)
+
+    def _log_density(self, x: Tensor) -> Tensor:
+        return (self._log_bumps(x) + self._log_heights.to(x)).logsumexp(1)
+
+    def _draw(self, n: int, noise: Noise) -> Tensor:
+        chosen = torch.multinomial(self.weights, n, replacement=True, generator=noise.generator)
+        points, waiting = torch.empty(n, *self.domain.shape), torch.ones(n, dtype=torch.bool)
+        while waiting.any():
+            x = self.domain.sample_uniform(2**16, generator=noise.generator)
+            accepted = noise.uniform(len(x), len(self.centres)).log() < self._log_bumps(x)
+            for bump, hits in enumerate(accepted.T):
+                rows = (waiting & (chosen == bump)).nonzero()[: int(hits.sum()), 0]
+                points[rows], waiting[rows] = x[hits][: len(rows)], False
+        return points
+
+
+def _widths_and_weights(widths: Any, weights: Any, count: int) -> tuple[Tensor, Tensor]:
+    widths, weights = (
+        as_tensor(each, "widths and weights").float().expand(count) for each in (widths, weights)
+    )
+    if not ((widths > 0).all() and (weights > 0).all()):
+        raise ValueError("widths and weights must be positive")
+    return widths, weights / weights.sum()
 
 
 class _TwoLevelSphere(Distribution):

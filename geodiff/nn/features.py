@@ -22,10 +22,11 @@ class FourierFeatures(nn.Module):
 
     directions: Tensor
     frequencies: Tensor
+    periodic: Tensor
 
-    def __init__(self, size: int, count: int, periodic: bool, generator: torch.Generator) -> None:
+    def __init__(self, size: int, count: int, periodic: Tensor, generator: torch.Generator) -> None:
         super().__init__()
-        self.periodic = periodic
+        self.register_buffer("periodic", periodic[:, None], persistent=False)
         directions = torch.randn(size, count, generator=generator)
         if 3 < size <= count:  # columns of a table tend to have structure of their own
             directions[:, ::2] = torch.eye(size)[:, torch.arange(0, count, 2) // 2 % size]
@@ -35,7 +36,7 @@ class FourierFeatures(nn.Module):
     def span(self, lowest: float, highest: float) -> None:
         lengths = torch.logspace(math.log10(lowest), math.log10(highest), self.directions.shape[1])
         frequencies = self.directions * lengths.to(self.directions)
-        self.frequencies.copy_(frequencies.round() if self.periodic else frequencies)
+        self.frequencies.copy_(frequencies.round().where(self.periodic, frequencies))
 
     def forward(self, x: Tensor, sigma: Tensor) -> Tensor:
         phase = self.frequencies.T @ x

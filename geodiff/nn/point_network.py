@@ -9,11 +9,14 @@ from torch.nn.functional import silu
 
 from ..manifolds import Angles, Domain, FreeVectors
 from ..manifolds.domain import require_count
+from ..manifolds.layout import each_coordinate
+from ..manifolds.torus import WrappedNormalKernel, wrap
 from ..summary import Summary
 from .features import FourierFeatures, GridFeatures
 
 _NOISE_WAVES = 8
 _GAUSSIAN_REACH = 6  # standard deviations; a pull that kept growing would let one outlier rule
+_FEW_ANGLES = 16  # more than the hidden layers can follow one by one
 _FINEST_CELL = 6.5  # in units of the least noise
 _SATURATION = 4  # standard deviations, past which a point's offset stops growing as an input
 
@@ -26,7 +29,8 @@ class PointNetwork(nn.Module):
 
     Args:
         size: The number of coordinates.
-        coordinates: "free" in flat space, "angles" if they are periodic, otherwise "bounded".
+        coordinates: "free" in flat space, "angles" if they are periodic, otherwise "bounded";
+            or a list, with one of these for each coordinate.
         condition_size: The number of features in the condition.
         width: Of the hidden layers.
         depth: The number of residual layers.
@@ -34,16 +38,19 @@ class PointNetwork(nn.Module):
         grid_levels: The number of hashed grids, or 0 for none. They need `size` <= 3.
         grid_slots: The number of entries in each grid, a power of two.
         grid_channels: The number of values in each entry.
+        wrapped_start: Whether each angle starts with the score of its best wrapped normal.
     """
 
     centre: Tensor
     spreads: Tensor
     waves: Tensor
+    free: Tensor
+    angles: Tensor
 
     def __init__(
         self,
         size: int,
-        coordinates: str = "free",
+        coordinates: str | list[str] = "free",
         condition_size: int = 0,
         *,
         width: int = 96,
@@ -52,10 +59,14 @@ class PointNetwork(nn.Module):
         grid_levels: int = 0,
         grid_slots: int = 2**15,
         grid_channels: int = 2,
+        wrapped_start: bool = False,
     ) -> None:
         super().__init__()
-        if coordinates not in ("free", "angles", "bounded"):
+        kinds = [coordinates] * size if isinstance(coordinates, str) else coordinates
+        if len(kinds) != size or not {*kinds} <= {"free", "angles", "bounded"}:
             raise ValueError(f"coordinates must be free, angles or bounded, got {coordinates!r}")
+        if grid_levels and "angles" in kinds and len({*kinds}) > 1:
+            raise ValueError("a grid takes angles or other coordinates, but not both")
         counts = {"size": size, "width": width, "depth": depth, "frequencies": frequencies}
         self._settings = {name: require_count(name, value) for name, value in counts.items()} | {
             "coordinates": coordinates,
@@ -63,17 +74,23 @@ class PointNetwork(nn.Module):
             "grid_levels": grid_levels,
             "grid_slots": grid_slots,
             "grid_channels": grid_channels,
+            "wrapped_start": wrapped_start,
         }
-        self.free, self.periodic = coordinates == "free", coordinates == "angles"
+        free, angles = (
+            torch.tensor([each == kind for each in kinds]) for kind in ("free", "angles")
+        )
+        self.register_buffer("free", free[:, None], persistent=False)
+        self.register_buffer("angles", angles.nonzero()[:, 0], persistent=False)
+        self.any_free, self.wrapped_start = "free" in kinds, wrapped_start
         generator = torch.Generator().manual_seed(0)
-        self.fourier = FourierFeatures(size, frequencies, self.periodic, generator)
+        self.fourier = FourierFeatures(size, frequencies, angles, generator)
         self.grid = None
         if grid_levels:
             self.grid = GridFeatures(
-                size, grid_levels, grid_slots, grid_channels, self.periodic, generator
+                size, grid_levels, grid_slots, grid_channels, "angles" in kinds, generator
             )
         context = 2 * _NOISE_WAVES + condition_size
-        features = size * (1 + self.periodic) + 2 * frequencies + grid_levels * grid_channels
+        features = size + len(self.angles) + 2 * frequencies + grid_levels * grid_channels
         self.entry = _linear(features + context, width, generator)
         self.modulation = _linear(context, width, None)
         self.layers = nn.ModuleList(_linear(width, width, generator) for _ in range(depth))
@@ -84,15 +101,16 @@ class PointNetwork(nn.Module):
         self._span(broadest=1.0, narrowest=0.03, sigma_min=2e-3)
 
     @classmethod
-    def for_domain(cls, domain: Domain, condition_size: int = 0, **settings: int) -> "PointNetwork":
+    def for_domain(cls, domain: Domain, condition_size: int = 0, **settings: Any) -> "PointNetwork":
         """The default for `domain`, with any of the constructor's settings changed."""
         size = math.prod(domain.shape)
-        coordinates = "bounded"
-        if isinstance(domain.layout, Angles | FreeVectors):
-            coordinates = "angles" if isinstance(domain.layout, Angles) else "free"
-        defaults = {"frequencies": 8} if size > 3 else {}
-        if size <= 3 and not condition_size:
+        names = {Angles: "angles", FreeVectors: "free"}
+        kinds = [names.get(type(leaf), "bounded") for leaf in each_coordinate(domain.layout)]
+        coordinates = kinds if len({*kinds}) > 1 else kinds[0]
+        defaults: dict[str, Any] = {"frequencies": 8} if size > 3 else {}
+        if size <= 3 and not condition_size and kinds.count("angles") in (0, size):
             defaults = {"width": 64, "depth": 3, "grid_levels": 12}
+        defaults["wrapped_start"] = kinds.count("angles") > _FEW_ANGLES
         return cls(size, coordinates, condition_size, **(defaults | settings))
 
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
@@ -117,10 +135,11 @@ class PointNetwork(nn.Module):
         features = [context, self.fourier(offset, sigma)]
         if self.grid is not None:
             features.append(self.grid(offset, sigma))
-        if self.periodic:
-            features.append(offset.cos())
-            offset = offset.sin()
         width = (self.spreads[:, None] ** 2 + sigma**2).sqrt()
+        if len(self.angles):
+            turns = offset[self.angles]
+            features.append(turns.cos())
+            offset = offset.index_copy(0, self.angles, turns.sin())
         standard = offset / width
         bounded = standard / (1 + (standard / _SATURATION).square()).sqrt()
 
@@ -128,11 +147,17 @@ class PointNetwork(nn.Module):
         for layer in self.layers:
             hidden = hidden + layer(silu(hidden))
         vector, multiple = self.exit(silu(hidden)).T.chunk(2)
-        if self.free:
-            pull = (multiple - 1) * standard.clamp(-_GAUSSIAN_REACH, _GAUSSIAN_REACH)
-        else:
-            pull = multiple * bounded
-        return (vector + pull * sigma / width).T.reshape(x.shape)
+        pull = multiple * bounded
+        if self.any_free:
+            gaussian = (multiple - 1) * standard.clamp(-_GAUSSIAN_REACH, _GAUSSIAN_REACH)
+            pull = gaussian.where(self.free, pull)
+        output = vector + pull * sigma / width
+        if self.wrapped_start:
+            score = WrappedNormalKernel.each_angle(wrap(turns), width[self.angles])[1]
+            # Brownian motion damps the output by exp(-sigma^2 / 4), but this part is exact.
+            undamped = sigma * (sigma.clamp(max=4) ** 2 / 4).exp()
+            output = output.index_add(0, self.angles, score * undamped)
+        return output.T.reshape(x.shape)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..calculus import divergence_of, draw_probes
 from ..manifolds import State
 from ..sde import Field, Process
 from ..tensors import Noise, per_row, take
@@ -33,32 +34,13 @@ class _Flow:
 
     def rates(self, state: State, t: Tensor, rows: Tensor) -> _Rates:
         domain = self.process.domain
-        if self.probes is None:
-            directions = domain.tangent_frame(state)
-        else:
-            signs = self.probes[rows].transpose(0, 1) / self.probes.shape[1] ** 0.5
-            directions = torch.stack([domain.tangent_at(state, each) for each in signs])
         with torch.enable_grad():
-            x = state.x.detach().requires_grad_()
+            state = State(state.x.detach().requires_grad_(), state.chart)
             velocity = self.process.reverse_drift(
-                self.field,
-                State(x, state.chart),
-                t,
-                take(self.condition, rows),
-                stochastic=False,
+                self.field, state, t, take(self.condition, rows), stochastic=False
             )
-            log_element = domain.log_volume_element(x)
-        # div v = trace of dv over the tangent space + v . grad log(volume element)
-        terms = velocity * _gradient(log_element, x, torch.ones_like(log_element))
-        for direction in directions:
-            terms += direction * _gradient(velocity, x, direction)
-        return _Rates(velocity.detach(), terms.flatten(1).sum(1))
-
-
-def _gradient(output: Tensor, wrt: Tensor, along: Tensor) -> Tensor:
-    if not output.requires_grad:
-        return torch.zeros_like(wrt)
-    return torch.autograd.grad(output, wrt, along, retain_graph=True, materialize_grads=True)[0]
+            divergence = divergence_of(velocity, domain, state, take(self.probes, rows))
+        return _Rates(velocity.detach(), divergence)
 
 
 @torch.no_grad()
@@ -81,9 +63,8 @@ def log_likelihood(
     """
     domain = process.domain
     process.prior_log_prob(x[:0], take(condition, slice(0)))  # refuse before the work, if at all
-    signs = None
-    if probes or domain.dim > MOST_EXACT_DIMENSIONS:
-        signs = noise.normal(len(x), probes or _DEFAULT_PROBES, *domain.shape).sign().to(x.dtype)
+    method = "rademacher" if probes or domain.dim > MOST_EXACT_DIMENSIONS else "exact"
+    signs = draw_probes(method, probes or _DEFAULT_PROBES, x, noise)
     flow = _Flow(process, field, condition, signs)
 
     state, rows = domain.locate(x), torch.arange(len(x), device=x.device)
@@ -145,9 +126,7 @@ def _try_step(
     end, last, k4, s4 = stage(1, (2 * k1 + 3 * k2 + 4 * k3) / 9, swell)
 
     # A slip of one sigma in the point costs about one nat.
-    sigma = process.sigma(t + dt) * process.signal(t + dt)
-    if domain.compact:
-        sigma = sigma.clamp(max=domain.length_scale / 2)
+    sigma = process.resolution(t + dt)
     slip = domain.norm(state.x, (-5 * k1 + 6 * k2 + 8 * k3 - 9 * k4) / per_row(sigma, k1))
     swell = swell.clamp(min=-0.999)  # a step that far off is rejected below
     side_slip = (-5 * s1 + 6 * s2 + 8 * s3 - 9 * s4).abs() / (1 + swell)

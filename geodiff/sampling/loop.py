@@ -41,8 +41,7 @@ class Dynamics:
         return follow(self.process.domain, state, *legs)[-1].state
 
     def random_tangent(self, state: State) -> Tensor:
-        draws = self.noise.normal(*state.x.shape).to(state.x.dtype)
-        return self.process.domain.random_tangent(state, draws)
+        return self.noise.tangent(self.process.domain, state)
 
 
 class Sampler(ABC):

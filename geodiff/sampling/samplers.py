@@ -98,7 +98,7 @@ class Langevin(Sampler):
         process = dynamics.process
         variance = self.strength * process.diffusion(t_next) ** 2 * (t - t_next)
         # A step wider than the noise that is left would be unstable.
-        variance = variance.minimum((process.sigma(t_next) * process.signal(t_next)) ** 2)
+        variance = variance.minimum(process.resolution(t_next) ** 2)
         for _ in range(self.corrections):
             climb = variance / 2 * dynamics.score(state, t_next)
             state = dynamics.move(state, climb + variance.sqrt() * dynamics.random_tangent(state))

@@ -18,6 +18,8 @@ _DROWNED = 20  # standard deviations of noise, under which flat data looks Gauss
 class Brownian(Process):
     """Brownian motion, with no drift (the variance-exploding process): x_t ~ kernel(x_0, t).
 
+    On a domain with no kernel, a model runs it as a `RandomWalk` or a `PulledWalk`.
+
     Args:
         sigma_min: The noise left in samples, in the data's units.
         sigma_max: The noise at which the prior takes over. Both default to what suits the data.
@@ -38,31 +40,49 @@ class Brownian(Process):
         self.register_buffer("prior_std", torch.ones(()))
 
     def on(self, domain: Domain) -> Self:
-        if domain.heat_kernel is None:
-            raise ValueError(
-                f"{type(self).__name__} needs a heat kernel, which {domain!r} lacks; "
-                "sde=SDE(...) simulates its paths instead"
-            )
-        if not domain.compact and not isinstance(domain.layout, FreeVectors):
-            raise ValueError(f"{domain!r} has no default prior; subclass SDE and write one")
+        self._require_suits(domain)
         process = super().on(domain)
         low = self.sigma_min or min(domain.length_scale, self.sigma_max or math.inf) * 2e-3
         process._set_range(low, self.sigma_max or max(process._top(1.0), 10 * low), spread=1.0)
         return process
 
     def calibrate(self, summary: Summary, unit: float) -> None:
-        low = self.sigma_min / unit if self.sigma_min else summary.detail
         top = self._top(max(summary.spread, summary.reach / 5))
+        self._choose_range(summary.detail, top, unit, summary.spread)
+
+    @property
+    def mixing_length(self) -> Tensor | float | None:
+        """The noise that leaves exp(-1/2) of the slowest mode, or None if there is no limit law."""
+        return self.domain.length_scale if self.domain.compact else None
+
+    def _require_suits(self, domain: Domain) -> None:
+        if domain.heat_kernel is None:
+            raise ValueError(
+                f"{type(self).__name__} needs a heat kernel, which {domain!r} lacks; "
+                "RandomWalk simulates its paths instead"
+            )
+        self._require_prior(domain)
+
+    def _require_prior(self, domain: Domain) -> None:
+        if not domain.compact and not isinstance(domain.layout, FreeVectors):
+            raise ValueError(
+                f"{type(self).__name__} never settles on {domain!r}, whose volume is infinite; "
+                "leave out sde="
+            )
+
+    def _choose_range(self, detail: float, top: float, unit: float, spread: float) -> None:
+        low = self.sigma_min / unit if self.sigma_min else detail
         high = self.sigma_max / unit if self.sigma_max else top
         if low >= high:
             raise ValueError(
                 f"sigma_min ({low * unit:.3g}) must be below sigma_max ({high * unit:.3g}); "
                 "both are in the units of the data"
             )
-        self._set_range(low, high, summary.spread)
+        self._set_range(low, high, spread)
 
     def _top(self, spread: float) -> float:
-        return _MIXED * self.domain.length_scale if self.domain.compact else _DROWNED * spread
+        length = self.mixing_length
+        return _DROWNED * spread if length is None else _MIXED * float(length)
 
     def _set_range(self, low: float, high: float, spread: float) -> None:
         self.log_range.copy_(torch.tensor([math.log(low), math.log(high)]))
@@ -80,10 +100,10 @@ class Brownian(Process):
         return (2 * t).sqrt() * self.signal(t)
 
     def score_scale(self, t: Tensor) -> Tensor:
-        if not self.domain.compact:
+        if self.mixing_length is None:
             return super().score_scale(t)
         # The true score dies with the slowest mode; half that rate damps errors and costs nothing.
-        return (-((t / self.domain.length_scale) ** 2) / 4).exp() / t
+        return (-((t / self.mixing_length) ** 2) / 4).clamp(min=-20).exp() / t
 
     def perturb(
         self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor

@@ -12,7 +12,7 @@ from ..manifolds import Domain, FreeVectors, State
 from ..manifolds.domain import require_count
 from ..summary import Summary
 from ..tensors import Noise, per_row
-from .process import Perturbed, Process, base_log_prob, sample_base
+from .process import Perturbed, Process, base_log_prob, both_ways, sample_base
 
 _GRID_POWER = 4  # crowds the time grid near the data, where the score changes fastest
 _PRIOR_TOLERANCE = 0.25
@@ -105,13 +105,8 @@ class SDE(Process):
         state = domain.locate(x0)
         state = domain.move(state, self._kick(state, blur, noise)).state
         state = self._walk(state, t, noise, condition, last_half_kick=False)
-        # The closing half kick is Gaussian, so its end velocity gives the score to learn.
         last = self._half_kick_size(t * (1 - 0.5 / self.steps), t / self.steps)
-        kick, variance = self._kick(state, last, noise), last.repeat(2) ** 2
-        # Taking it both ways cancels most of the noise in the gradient.
-        twice = state.select(torch.arange(len(x0), device=x0.device).repeat(2))
-        moved = domain.move(twice, torch.cat([kick, -kick]))
-        return Perturbed(moved.state, -moved.velocity / per_row(variance, x0), variance)
+        return both_ways(domain, state, self._kick(state, last, noise), last**2, last**2)
 
     def _walk(
         self,
@@ -141,8 +136,7 @@ class SDE(Process):
         return self.diffusion(middle) * (dt / 2).sqrt()
 
     def _kick(self, state: State, size: Tensor, noise: Noise) -> Tensor:
-        draws = noise.normal(*state.x.shape).to(state.x.dtype)
-        return per_row(size, state.x) * self.domain.random_tangent(state, draws)
+        return per_row(size, state.x) * noise.tangent(self.domain, state)
 
     def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
         return sample_base(self.domain, self.prior_std, n, noise)

@@ -21,6 +21,7 @@ class Perturbed(NamedTuple):
     """Noisy points, an unbiased target for the score there, and each row's weight in the loss.
 
     Several draws from the same points may be given, as whole batches one after another.
+    The weight may also differ between coordinates.
     """
 
     state: State
@@ -37,6 +38,8 @@ class Process(nn.Module, ABC):
 
     domain: Domain
     standardises = True  # whether free coordinates are shifted and scaled before they are diffused
+    draws = 1  # how many rows `perturb` gives for each that it is given
+    lookahead = 1  # how many batches it pays to perturb at once
 
     def on(self, domain: Domain) -> Self:
         """A copy that runs on `domain`. An unsound pairing is refused here."""
@@ -56,7 +59,8 @@ class Process(nn.Module, ABC):
         """The standard deviation of the noise at time `t`, relative to the data left in it."""
 
     @abstractmethod
-    def diffusion(self, t: Tensor) -> Tensor: ...
+    def diffusion(self, t: Tensor) -> Tensor:
+        """The strength of the noise: one for each time, or on a last axis for each coordinate."""
 
     def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
         return torch.zeros_like(state.x)
@@ -65,13 +69,27 @@ class Process(nn.Module, ABC):
         """The factor by which the data has shrunk at time `t`."""
         return torch.ones_like(t)
 
+    def resolution(self, t: Tensor) -> Tensor:
+        """A distance over which the score at time `t` changes little, shaped like `diffusion`."""
+        width = self.sigma(t) * self.signal(t)
+        return width.clamp(max=self.domain.length_scale / 2) if self.domain.compact else width
+
+    def as_seen(self, x: Tensor) -> Tensor:
+        """Clean points in the coordinates that the network works in."""
+        return x
+
     def network_input(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         """`x` as data plus noise of size `sigma(t)`, with any shrinking or pull undone."""
-        return x / per_row(self.signal(t), x)
+        return self.as_seen(x / per_row(self.signal(t), x))
 
     def score_scale(self, t: Tensor) -> Tensor:
         """The size of a typical score, by which the network's output is multiplied."""
         return 1 / (self.sigma(t) * self.signal(t))
+
+    def to_score(self, state: State, output: Tensor, t: Tensor) -> Tensor:
+        """The score that a network's output stands for."""
+        score = output * per_row(self.score_scale(t), output)
+        return self.domain.correct_score(state, score, self.sigma(t))
 
     @abstractmethod
     def perturb(
@@ -102,6 +120,19 @@ class Process(nn.Module, ABC):
     def settings(self) -> dict[str, Any] | None:
         """The constructor's arguments as plain data, or None where they hold code."""
         return None
+
+
+def both_ways(
+    domain: Domain, state: State, kick: Tensor, variance: Tensor, weight: Tensor
+) -> Perturbed:
+    """End a path with a Gaussian `kick`, whose end velocity gives the score to learn.
+
+    Taking it both ways cancels most of the noise in the gradient.
+    """
+    twice = state.select(torch.arange(len(kick), device=kick.device).repeat(2))
+    moved = domain.move(twice, torch.cat([kick, -kick]))
+    target = -moved.velocity / per_row(variance.repeat(2), kick)
+    return Perturbed(moved.state, target, weight.repeat(2))
 
 
 def sample_base(domain: Domain, std: Tensor | float, n: int, noise: Noise) -> Tensor:

@@ -67,7 +67,7 @@ def fit(
     budget = Budget(step_limit, seconds or math.inf, flexible, called=started)
     if batch_size is None:
         network_rows = min(_BATCH_ROWS, _BATCH_VALUES // train.points[0].numel())
-        batch_size = max(16, network_rows // model.copies)
+        batch_size = max(16, network_rows // (model.copies * model.sde.draws))
     batch_size = require_count("batch_size", batch_size)
 
     if device is None and model.device.type == "cpu" and torch.cuda.is_available():
@@ -86,7 +86,7 @@ def fit(
 
 
 def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
-    typical = encoded.flatten(1).abs().amax(1).median() * model.units.unit
+    typical = model.sde.as_seen(encoded).flatten(1).abs().amax(1).median() * model.units.unit
     if not model.domain.compact and typical > model.sigma_range[1]:
         raise ValueError(
             "this data lies far outside what the model was calibrated on; build a new one"

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -56,6 +57,7 @@ class Run:
         self.optimizer = Soap(self.keeper.live)
         self.history = History()
         self.step = self.setbacks = 0
+        self.batch_losses = self._batch_losses()
         self.smoothing: Smoothing | None = None
         self.smoothing_since: int | None = None
         if smoothed_from_the_start(model):
@@ -98,7 +100,7 @@ class Run:
                     break
             # Reading a loss waits for the device, so it is done only here.
             first_loss, loss = first_loss or float(losses[0]), float(torch.stack(losses).mean())
-            if not loss <= _BLOW_UP * max(first_loss, 0.5):
+            if not abs(loss) <= _BLOW_UP * max(first_loss, 0.5):
                 raise DivergedError(
                     f"training diverged by step {self.step}: the loss went from {first_loss:.3g} "
                     f"to {loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"
@@ -108,14 +110,21 @@ class Run:
             if spent == 1 or (budget.flexible and self._stalled()):
                 return
 
+    def _batch_losses(self) -> Iterator[Tensor]:
+        size, noise = self.batch_size, self.noise
+        while True:
+            # Looking further ahead only as the run goes on keeps a short one short.
+            batches = min(self.model.sde.lookahead, max(self.step, 4))
+            # Evenly spaced draws meet each row as often as its weight says, with least variance.
+            marks = torch.arange(size, dtype=torch.float64, device=self.model.device)
+            marks = (marks + noise.uniform(batches, size)) / size
+            rows = torch.searchsorted(self.shares[:-1], marks.flatten())
+            blur = None if self.smoothing is None else self.smoothing.draw(rows, noise)
+            conditions = take(self.train.conditions, rows)
+            yield from self.model.losses(self.train.points[rows], conditions, noise, blur, batches)
+
     def _take_step(self, learning_rate: float) -> Tensor:
-        # Evenly spaced draws meet each row as often as its weight says, with the least variance.
-        marks = torch.arange(self.batch_size, dtype=torch.float64, device=self.model.device)
-        marks = (marks + self.noise.uniform(self.batch_size)) / self.batch_size
-        rows = torch.searchsorted(self.shares[:-1], marks)
-        blur = None if self.smoothing is None else self.smoothing.draw(rows, self.noise)
-        conditions = take(self.train.conditions, rows)
-        loss = self.model(self.train.points[rows], conditions, self.noise, blur).mean()
+        loss = next(self.batch_losses).mean()
         loss.backward()
         self.optimizer.step(learning_rate)
         self.step += 1

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from ..manifolds import Domain
+from ..manifolds import Domain, Product
 from ..model import ScoreModel
 from ..summary import neighbour_tree
 from ..tensors import Noise
@@ -53,8 +53,8 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     most = _MOST_POINTS if domain.dim <= _LOW_DIMENSIONS else (_MOST_SEARCH / domain.dim) ** 0.5
     if n < 3 or model.copies * n > most:
         return None
-    tree = neighbour_tree(model.orbits(points).flatten(0, 1), domain)
-    distinct = neighbour_tree(torch.from_numpy(np.unique(tree.data, axis=0)), domain)
+    tree = neighbour_tree(model.sde.as_seen(model.orbits(points).flatten(0, 1)), domain)
+    distinct = KDTree(np.unique(tree.data, axis=0), boxsize=tree.boxsize)
     ranks = np.minimum([*_RANKS, *np.add(_RANKS, 1)], distinct.n - 1)
     nearest = distinct.query(tree.data[:n], np.arange(ranks.max() + 1) + 1)[0]
     radii, next_radii = torch.from_numpy(nearest[:, ranks]).float().chunk(2, 1)
@@ -75,7 +75,7 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     multiples = _MULTIPLES * math.sqrt(2 / domain.dim)  # a width applies to each dimension
     widths = (left_out.movedim(2, 0)[:, None] * multiples[:, None, None]).flatten(0, 1)
     sigma_min = model.sigma_range[0] / model.units.unit
-    odds = _best_odds(distances, widths**2 + sigma_min**2, domain)
+    odds = _best_odds(distances, widths**2 + sigma_min**2, domain.dim, _log_room(model))
     radii = radii * _roundness(distinct, domain)
     return Smoothing(
         radii.to(points),
@@ -84,11 +84,18 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     )
 
 
-def _best_odds(distances: Tensor, variances: Tensor, domain: Domain) -> Tensor:
+def _log_room(model: ScoreModel) -> float:
+    """The domain's log volume, with each factor of a product in its own units."""
+    domain = model.domain
+    if isinstance(domain, Product):
+        return sum(f.log_volume - f.dim * math.log(f.length_scale) for f in domain.factors)
+    return domain.log_volume
+
+
+def _best_odds(distances: Tensor, variances: Tensor, dim: int, log_room: float) -> Tensor:
     """The likeliest mixture of Gaussian estimates, from (choices, queries, terms) variances."""
-    log_terms = -domain.dim / 2 * (2 * math.pi * variances).log()
-    if domain.compact:  # no kernel is flatter than the uniform law
-        log_terms.clamp_(min=-domain.log_volume)
+    log_terms = -dim / 2 * (2 * math.pi * variances).log()
+    log_terms.clamp_(min=-log_room)  # no kernel is flatter than the uniform law
     log_terms -= (distances**2 / (2 * variances)).clamp_(max=1e30)
     log_terms -= log_terms.amax((0, 2), keepdim=True)
     likelihoods = log_terms.clamp_(min=-60).exp_().sum(2)
@@ -105,6 +112,6 @@ def _roundness(tree: KDTree, domain: Domain) -> float:
     points = tree.data[:: 1 + tree.n // _QUERIES]
     offsets = tree.data[tree.query(points, 8)[1]] - points[:, None]
     if tree.boxsize is not None:
-        offsets = (offsets + np.pi) % (2 * np.pi) - np.pi
+        offsets -= tree.boxsize * np.round(offsets / (2 * np.pi))
     widths = np.linalg.svd(offsets - offsets.mean(1, keepdims=True), compute_uv=False)
     return min(1.0, float(np.median(widths[:, domain.dim - 1] / widths[:, 0])) / 0.35)

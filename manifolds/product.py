@@ -1,0 +1,158 @@
+"""Products of domains."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .domain import Domain, Moved, State
+from .heat_kernel import HeatKernel
+from .layout import Parts
+
+
+class Product(Domain):
+    """One point from each factor, flattened and laid end to end, in the product metric.
+
+    A rigid pose is `Product(Rotations(), Euclidean(3))`. The factors may be in unrelated units:
+    a model gives each one noise on its own scale.
+    """
+
+    name = "Product"
+
+    def __init__(self, *factors: Domain) -> None:
+        if not factors or not all(isinstance(factor, Domain) for factor in factors):
+            raise TypeError(
+                f"Product takes domains, as Product(Sphere(2), Torus(1)); got {factors}"
+            )
+        layout = Parts(tuple(factor.layout for factor in factors))
+        volume = math.prod(factor.volume for factor in factors)
+        super().__init__(layout.shape, sum(f.dim for f in factors), volume, layout=layout)
+        self.factors = factors
+        self._held = nn.ModuleList(factors)  # so that they follow the product to a device
+        self.sizes = [math.prod(factor.shape) for factor in factors]
+        if all(factor.heat_kernel for factor in factors):
+            self.heat_kernel = ProductKernel(self)
+
+    def split(self, x: Any) -> tuple[Tensor, ...]:
+        """The factors' points, each in its own shape."""
+        x = torch.as_tensor(x)
+        if x.shape[-1:] != self.shape:
+            raise ValueError(f"{self!r} has points of shape {self.shape}, got {tuple(x.shape)}")
+        pieces = zip(x.split(self.sizes, -1), self.factors, strict=True)
+        return tuple(piece.unflatten(-1, factor.shape) for piece, factor in pieces)
+
+    def join(self, *parts: Any) -> Tensor:
+        """The inverse of `split`. The parts' batch axes broadcast."""
+        tensors = [torch.as_tensor(part) for part in parts]
+        wanted = [factor.shape for factor in self.factors]
+        if len(parts) != len(wanted) or any(
+            part.shape[-len(shape) :] != shape for part, shape in zip(tensors, wanted, strict=True)
+        ):
+            given = [tuple(part.shape) for part in tensors]
+            raise ValueError(f"join needs parts whose shapes end in {wanted}, got {given}")
+        flat = [part.flatten(-len(shape)) for part, shape in zip(tensors, wanted, strict=True)]
+        batch = torch.broadcast_shapes(*(part.shape[:-1] for part in flat))
+        return torch.cat([part.expand(*batch, part.shape[-1]) for part in flat], -1)
+
+    def each(self, function: Callable[..., Any], *tensors: Tensor) -> Iterator[Any]:
+        """`function(factor, *its parts of the tensors)` for each factor."""
+        return map(function, self.factors, *map(self.split, tensors))
+
+    @property
+    def log_volume(self) -> float:
+        return sum(factor.log_volume for factor in self.factors)
+
+    @cached_property
+    def length_scale(self) -> float:
+        return max(factor.length_scale for factor in self.factors)
+
+    @cached_property
+    def feature_size(self) -> float:
+        return min(factor.feature_size for factor in self.factors)
+
+    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+        return torch.stack([*self.each(lambda f, x: f.contains(x, tolerance=tolerance), x)]).all(0)
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.join(*self.each(lambda f, x: f.project(x), x))
+
+    def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.join(*self.each(lambda f, x, v: f.to_tangent(x, v), x, v))
+
+    def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
+        moves = self.each(
+            lambda f, x, *vectors: f.move(f.locate(x), *vectors), state.x, v, *carried
+        )
+        parts = zip(*((each.state.x, each.velocity, *each.carried) for each in moves), strict=True)
+        end, velocity, *rest = (self.join(*part) for part in parts)
+        return Moved(State(end), velocity, tuple(rest))
+
+    def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.join(*self.each(lambda f, x, y: f.logmap(x, y), x, y))
+
+    def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
+        return self.join(
+            *self.each(lambda f, x, v: f.correct_score(f.locate(x), v, sigma), state.x, v)
+        )
+
+    def tangent_frame(self, state: State) -> Tensor:
+        blocks, before = [], 0
+        for frame in self.each(lambda f, x: f.tangent_frame(f.locate(x)).flatten(-f.ndim), state.x):
+            after = self.shape[0] - before - frame.shape[-1]
+            blocks.append(nn.functional.pad(frame, (before, after)))
+            before += frame.shape[-1]
+        return torch.cat(blocks)
+
+    def inner(
+        self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
+    ) -> Tensor:
+        total = _total(self.each(lambda f, x, u, v: f.inner(x, u, v), x, u, u if v is None else v))
+        return total[..., None] if keepdim else total
+
+    def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
+        return self.join(*self.each(lambda f, x, g: f.raise_gradient(x, g), x, gradient))
+
+    def random_tangent(self, state: State, noise: Tensor) -> Tensor:
+        return self.join(
+            *self.each(lambda f, x, e: f.random_tangent(f.locate(x), e), state.x, noise)
+        )
+
+    def log_volume_element(self, x: Tensor) -> Tensor:
+        return _total(self.each(lambda f, x: f.log_volume_element(x), x))
+
+    def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
+        return self.join(*(f.sample_uniform(n, generator=generator) for f in self.factors))
+
+    def settings(self) -> dict[str, Any]:
+        return {"factors": self.factors}
+
+    def __repr__(self) -> str:
+        return f"Product({', '.join(map(repr, self.factors))})"
+
+
+class ProductKernel(HeatKernel):
+    """The factors' kernels, all at the same sigma."""
+
+    def __init__(self, domain: Product) -> None:
+        self.domain = domain
+
+    def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
+        return _total(
+            self.domain.each(lambda f, *ends: f.heat_kernel.log_prob(*ends, sigma), x, x0)
+        )
+
+    def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
+        scores = self.domain.each(lambda f, *ends: f.heat_kernel.score(*ends, sigma), x, x0)
+        return self.domain.join(*scores)
+
+    def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
+        draws = self.domain.each(lambda f, x, e: f.heat_kernel.perturb(x, sigma, e), x0, noise)
+        points, scores = zip(*draws, strict=True)
+        return self.domain.join(*points), self.domain.join(*scores)
+
+
+def _total(terms: Iterator[Tensor]) -> Tensor:
+    return torch.stack(list(terms)).sum(0)

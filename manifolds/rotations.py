@@ -1,0 +1,185 @@
+"""SO(3), the orientations of a rigid body."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .domain import Domain, Moved, State
+from .heat_kernel import HeatKernel
+from .layout import Matrices
+from .sphere import SphereKernel
+from .stiefel import orthonormalise
+
+_UNIFORM_SIGMA, _IMAGES = 5.0, 7  # the kernel is flat to 1e-10 there, and the sum good to as much
+_ORDERS = ("wxyz", "xyzw")
+
+
+def _skew(axis: Tensor) -> Tensor:
+    x, y, z = axis.unbind(-1)
+    zero = torch.zeros_like(x)
+    return torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
+
+
+def _axis(matrix: Tensor) -> Tensor:
+    """The inverse of `_skew`, on the antisymmetric part."""
+    pairs = ((2, 1), (0, 2), (1, 0))
+    return torch.stack([matrix[..., i, j] - matrix[..., j, i] for i, j in pairs], -1) / 2
+
+
+def _matrix(quaternion: Tensor) -> Tensor:
+    cross = _skew(quaternion[..., 1:])
+    identity = torch.eye(3, dtype=cross.dtype, device=cross.device)
+    return identity + 2 * (quaternion[..., :1, None] * cross + cross @ cross)
+
+
+def _quaternion(matrix: Tensor) -> Tensor:
+    """(w, x, y, z) with w >= 0, from the largest row of 4 q q^T."""
+    trace = matrix.diagonal(dim1=-2, dim2=-1).sum(-1, keepdim=True)
+    identity = torch.eye(3, dtype=matrix.dtype, device=matrix.device)
+    axis, block = 2 * _axis(matrix), matrix + matrix.mT + (1 - trace[..., None]) * identity
+    top, rest = torch.cat([1 + trace, axis], -1), torch.cat([axis[..., None], block], -1)
+    outer = torch.cat([top[..., None, :], rest], -2)
+    best = outer.diagonal(dim1=-2, dim2=-1).argmax(-1)[..., None, None]
+    quaternion = functional.normalize(outer.take_along_dim(best, -2)[..., 0, :], dim=-1)
+    return torch.where(quaternion[..., :1] < 0, -quaternion, quaternion)
+
+
+def _rotation_vector(quaternion: Tensor) -> Tensor:
+    w, vector = quaternion[..., :1], quaternion[..., 1:]
+    half = torch.atan2(torch.linalg.vector_norm(vector, dim=-1, keepdim=True), w.abs())
+    return torch.where(w < 0, -2, 2) * vector / torch.sinc(half / math.pi)
+
+
+class RotationKernel(HeatKernel):
+    """The isotropic Gaussian on SO(3), as an alternating sum of images."""
+
+    point_axes = 2
+
+    def __init__(self) -> None:
+        self._cover = SphereKernel(3, 2.0)  # quaternions of length 2 move as fast as rotations
+
+    def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
+        turn = _rotation_vector(_quaternion(x0.double().mT @ x.double()))
+        return self._of_angle(turn, sigma)[0][..., 0].to(x.dtype)
+
+    def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
+        turn = _rotation_vector(_quaternion(x0.double().mT @ x.double()))
+        return x @ _skew((self._of_angle(turn, sigma)[1] * turn).to(x.dtype))
+
+    def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
+        kick = functional.pad(2**0.5 * _axis(x0.mT @ noise), (1, 0))
+        quaternion = self._cover.perturb(x0.new_tensor([2, 0, 0, 0]), sigma, kick)[0] / 2
+        x, turn = x0 @ _matrix(quaternion), _rotation_vector(quaternion)
+        return x, x @ _skew(self._of_angle(turn, sigma)[1].to(x.dtype) * turn)
+
+    @staticmethod
+    def _of_angle(turn: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The log density, and its slope divided by the angle."""
+        sigma = torch.as_tensor(sigma, dtype=torch.float64, device=turn.device)
+        sigma = sigma.clamp(max=_UNIFORM_SIGMA)[..., None]
+        angle = torch.linalg.vector_norm(turn.double(), dim=-1, keepdim=True).maximum(1e-4 * sigma)
+        laps = torch.arange(-_IMAGES, _IMAGES + 1, dtype=angle.dtype, device=angle.device)
+        images = angle + 2 * math.pi * laps
+        weights = ((angle**2 - images**2) / (2 * sigma**2)).clamp(min=-200).exp()
+        weights = weights * (1 - 2 * (laps % 2))
+        height = (weights * images).sum(-1, keepdim=True)
+        slope = (weights * (1 - (images / sigma) ** 2)).sum(-1, keepdim=True) / height
+        gaussian = sigma**2 / 8 - (angle / sigma) ** 2 / 2 - 1.5 * (2 * math.pi * sigma**2).log()
+        log_density = (height / (2 * (angle / 2).sin())).log() + gaussian
+        return log_density, (slope - 0.5 / (angle / 2).tan()) / angle
+
+
+class Rotations(Domain):
+    """3 x 3 rotation matrices. Distance is the angle that turns one into another."""
+
+    name = "Rotations"
+
+    def __init__(self) -> None:
+        advice = ": it is not orthogonal with determinant 1 (domain.project finds the nearest)"
+        super().__init__(
+            (3, 3),
+            3,
+            8 * math.pi**2,
+            length_scale=0.5**0.5,
+            layout=Matrices((3, 3), None, advice, stretch=2**0.5),
+        )
+        self.heat_kernel = RotationKernel()
+
+    @staticmethod
+    def from_quaternions(quaternions: Any, *, order: str) -> Tensor:
+        """Matrices from unit quaternions whose `order` is "wxyz" or, as in SciPy, "xyzw"."""
+        quaternions = torch.as_tensor(quaternions) * 1.0
+        if quaternions.shape[-1:] != (4,):
+            raise ValueError(f"quaternions need shape (..., 4), got {tuple(quaternions.shape)}")
+        lengths = quaternions.norm(dim=-1, keepdim=True)
+        if not ((lengths - 1).abs() < 0.02).all():
+            worst = lengths.flatten()[(lengths - 1).abs().argmax()]
+            raise ValueError(f"quaternions must have length 1, and one has {worst:.4g}")
+        return _matrix((quaternions / lengths).roll(_scalar_is_last(order), -1))
+
+    @staticmethod
+    def to_quaternions(matrices: Any, *, order: str) -> Tensor:
+        """The inverse of `from_quaternions`, with w >= 0."""
+        matrices = torch.as_tensor(matrices) * 1.0
+        if matrices.shape[-2:] != (3, 3) or not Rotations().contains(matrices).all():
+            raise ValueError("to_quaternions needs rotation matrices, in shape (..., 3, 3)")
+        return _quaternion(matrices).roll(-_scalar_is_last(order), -1)
+
+    def project(self, x: Tensor) -> Tensor:
+        improper = torch.linalg.det(x.detach()) <= 0
+        if improper.any():
+            left, _, right = torch.linalg.svd(x[improper])
+            left[..., 2] *= torch.linalg.det(left @ right)[..., None]
+            x = x.clone()
+            x[improper] = left @ right
+        return orthonormalise(x)
+
+    def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return (v - x @ v.mT @ x) / 2
+
+    def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
+        x = state.x
+        spin = _axis(x.mT @ v)
+        quarter = torch.linalg.vector_norm(spin, dim=-1, keepdim=True) / 4
+        halfway = _matrix(torch.cat([quarter.cos(), torch.sinc(quarter / math.pi) * spin / 4], -1))
+        ahead = x @ halfway
+        end = ahead @ halfway
+        end = 1.5 * end - end @ (end.mT @ end) / 2  # keeps rounding from adding up
+        velocity, *rest = (ahead @ (x.mT @ u) @ halfway for u in (v, *carried))
+        return Moved(State(end), velocity, tuple(rest))
+
+    def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return x @ _skew(_rotation_vector(_quaternion(x.mT @ y)))
+
+    def tangent_frame(self, state: State) -> Tensor:
+        axes = torch.eye(3, dtype=state.x.dtype, device=state.x.device)
+        return torch.stack([state.x @ each for each in _skew(axes * 0.5**0.5)])
+
+    def inner(
+        self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
+    ) -> Tensor:
+        return super().inner(x, u, v, keepdim=keepdim) / 2
+
+    def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
+        return 2 * self.to_tangent(x, gradient)
+
+    def random_tangent(self, state: State, noise: Tensor) -> Tensor:
+        return 2**0.5 * self.to_tangent(state.x, noise)
+
+    def log_volume_element(self, x: Tensor) -> Tensor:
+        return x.new_full(x.shape[:-2], -1.5 * math.log(2))
+
+    def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
+        draws = torch.randn(
+            n, 4, generator=generator, device=generator.device if generator else None
+        )
+        return _matrix(functional.normalize(draws, dim=-1))
+
+
+def _scalar_is_last(order: str) -> int:
+    if order not in _ORDERS:
+        raise ValueError(f"order must be 'wxyz' (scalar first) or 'xyzw' (last), got {order!r}")
+    return _ORDERS.index(order)
