@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import nn, sampling, sde
+from . import nn, sampling, sde, testing
 from .calculus import divergence
 from .conditions import Classes, Condition, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
@@ -75,6 +75,7 @@ __all__ = [
     "read_points",
     "sampling",
     "sde",
+    "testing",
     "write_points",
 ]
 

@@ -69,6 +69,8 @@ class ScoreModel(nn.Module):
         self.network = network
         self.symmetry = symmetry
         self.frames = FrameAverage(symmetry, self.sde, condition) if symmetry else None
+        if self.frames:
+            self.sde.symmetrise(self.frames.action.orbit)
         # A loss that is a module holds some of this model's state.
         own_loss = copy.deepcopy(loss) if isinstance(loss, nn.Module) else loss
         self.objective = own_loss or DenoisingScoreMatching()
@@ -98,7 +100,14 @@ class ScoreModel(nn.Module):
 
         `fit` does this the first time. Doing it again later spoils what has been learned.
         """
-        self.calibrate_rows(*self.check(data, condition, "data")[:2])
+        x, given, _ = self.check(data, condition, "data")
+        self.calibrate_rows(x, given)
+
+        def draw(n: int) -> tuple[Tensor, Tensor]:
+            z = self.encode(x[torch.linspace(0, len(x) - 1, n).round().long()].detach())
+            return z, z.new_zeros(n)
+
+        self.sde.match_prior(draw)
 
     @torch.no_grad()
     def calibrate_rows(self, x: Tensor, given: Tensor | None) -> None:

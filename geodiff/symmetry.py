@@ -1,12 +1,65 @@
-"""Exact equivariance by frame averaging."""
+"""Exact equivariance by frame averaging, and the action that a group has on a domain."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
 from .conditions import Condition
-from .groups import CoordinateAction, SymmetryGroup
-from .manifolds import Domain, FreeVectors, State, Vectors
+from .groups import Action, CoordinateAction, FlatAction, SymmetryGroup
+from .manifolds import Domain, FreeVectors, Matrices, Product, State, Vectors
 from .sde import Field, Process
 from .tensors import Noise, tile
+
+
+def action_on(domain: Domain, group: SymmetryGroup) -> Action:
+    """The action that the domain's layout and the group's `side` and `factor` call for."""
+    if isinstance(domain, Product):
+        turned = group.factor
+        if turned is None or not {*turned} <= {*range(len(domain.factors))}:
+            raise ValueError(
+                f"say which factors of {domain!r} turn, counting from 0, as Cyclic(4, factor=[0])"
+            )
+        blocks = [
+            _flat_matrices(factor, group) if place in turned else torch.eye(size).double()[None]
+            for place, (factor, size) in enumerate(zip(domain.factors, domain.sizes, strict=True))
+        ]
+        each = zip(*(block.expand(group.order, -1, -1) for block in blocks), strict=True)
+        return FlatAction(torch.stack([torch.block_diag(*own) for own in each]), domain.shape)
+    if group.factor is not None:
+        raise ValueError(f"factor= is for a Product, and {domain!r} is not one")
+    if isinstance(domain.layout, Matrices):
+        return FlatAction(_flat_matrices(domain, group), domain.shape)
+    if group.side is not None:
+        raise ValueError(f"side= is for a domain of matrices, and {domain!r} is not one")
+    return _on_coordinates(domain, group)
+
+
+def _on_coordinates(domain: Domain, group: SymmetryGroup) -> CoordinateAction:
+    if not isinstance(domain.layout, Vectors) or len(domain.shape) > 2:
+        raise ValueError(
+            f"{group!r} turns Cartesian coordinates, and has no plain action on {domain!r}"
+        )
+    return CoordinateAction(group, domain.shape[-1])
+
+
+def _flat_matrices(domain: Domain, group: SymmetryGroup) -> Tensor:
+    size = math.prod(domain.shape)
+    axes = torch.eye(size, dtype=torch.float64).view(size, *domain.shape)
+    if not isinstance(domain.layout, Matrices):
+        return _on_coordinates(domain, group).orbit(axes).flatten(2).mT
+    side = group.side or domain.layout.side
+    if side is None:
+        raise ValueError(
+            f"say how {group!r} acts on {domain!r}: side='left' turns the world (g x), "
+            "and side='right' turns the body (x g^T)"
+        )
+    images = axes[None]
+    if side != "right":
+        images = CoordinateAction(group, domain.shape[0]).matrices[:, None] @ images
+    if side != "left":
+        images = images @ CoordinateAction(group, domain.shape[1]).matrices[:, None].mT
+    return images.flatten(2).mT
 
 
 class FrameAverage(nn.Module):
@@ -15,11 +68,7 @@ class FrameAverage(nn.Module):
     def __init__(self, group: SymmetryGroup, process: Process, condition: Condition | None) -> None:
         super().__init__()
         domain = process.domain
-        if not isinstance(domain.layout, Vectors) or len(domain.shape) > 2:
-            raise ValueError(
-                f"{group!r} turns Cartesian coordinates, and has no plain action on {domain!r}"
-            )
-        self.action = CoordinateAction(group, domain.shape[-1])
+        self.action = action_on(domain, group)
         self.condition_action = None
         if condition is not None and condition.turns:
             self.condition_action = CoordinateAction(group, condition.size)
@@ -32,10 +81,21 @@ class FrameAverage(nn.Module):
                     f"a centre off the origin needs Euclidean space and a built-in process, "
                     f"not {domain!r} with {type(process).__name__}"
                 )
+        if not isinstance(domain.layout, FreeVectors):
+            self._require_isometry(group, process)
+
+    def _require_isometry(self, group: SymmetryGroup, process: Process) -> None:
+        domain, noise = process.domain, Noise.seeded(0)
+        count = max(64, 2**14 // group.order)
         if domain.compact:
-            probes = domain.sample_uniform(256, generator=Noise.seeded(0).generator)
-            if not domain.contains(self.action.orbit(probes)).all():
-                raise ValueError(f"{group!r} does not map {domain!r} to itself")
+            x = domain.sample_uniform(count, generator=noise.generator)
+        else:
+            x = process.sample_prior(count, noise, None)
+        orbit, v = self.action.orbit(x), noise.tangent(domain, domain.locate(x))
+        if not domain.contains(orbit).all():
+            raise ValueError(f"{group!r} does not map {domain!r} to itself")
+        if not torch.allclose(domain.norm(orbit, self.action.orbit(v)), domain.norm(x, v), 1e-2):
+            raise ValueError(f"{group!r} does not keep the distances of {domain!r}")
 
     def forward(
         self, domain: Domain, field: Field, state: State, t: Tensor, condition: Tensor | None

@@ -35,24 +35,25 @@ class Units(nn.Module):
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""
-        for places, leaf in leaves(self.layout):
-            if isinstance(leaf, FreeVectors):
-                part = x.flatten(1)[:, places].view(-1, *leaf.shape)
-                shift, scale = self._shift_and_scale(part, action)
-                self.shift.view(-1)[places] = shift.flatten()
-                self.scale.view(-1)[places] = scale.flatten()
-
-    def _shift_and_scale(self, x: Tensor, action: Action | None) -> tuple[Tensor, Tensor]:
-        if (x == x[0]).all():
-            return x[0].double(), x[0].double().abs().clamp(min=1e-6)
-        x = without_outliers(x.double())
-        mean = x.mean(0)
+        mean = without_outliers(x.double()).mean(0)
         if action is not None:
             offset = (mean - self.centre).to(self.shift.device)
             mean = self.centre + action.orbit(offset).mean(0).cpu()
+        for places, leaf in leaves(self.layout):
+            if isinstance(leaf, FreeVectors):
+                part = x.flatten(1)[:, places].view(-1, *leaf.shape)
+                own_mean = mean.flatten()[places].view(leaf.shape)
+                shift, scale = self._shift_and_scale(part, own_mean, turns=action is not None)
+                self.shift.view(-1)[places] = shift.flatten()
+                self.scale.view(-1)[places] = scale.flatten()
+
+    def _shift_and_scale(self, x: Tensor, mean: Tensor, turns: bool) -> tuple[Tensor, Tensor]:
+        if (x == mean).all() or (not turns and (x == x[0]).all()):
+            return x[0].double(), x[0].double().abs().clamp(min=1e-6)
+        x = without_outliers(x.double())
         spreads = (x - mean).square().mean(0).sqrt()
         scale = spreads.max().expand_as(spreads)
-        if action is None and x.ndim == 2:
+        if not turns and x.ndim == 2:
             varies = (x != x[0]).any(0)
             scale = scale.minimum(_MOST_ANISOTROPY * spreads)
             # A constant column has no width to go by, and should come back all but unchanged.

@@ -20,13 +20,31 @@ class Action(nn.Module, ABC):
         """g^-1 v[g] for every element g."""
 
 
-class CoordinateAction(Action):
-    """The group's matrices on the last axis. Planar ones turn 3 coordinates about an axis."""
+class FlatAction(Action):
+    """One orthogonal matrix for each element, on flattened points of the given shape."""
 
     matrices: Tensor
 
-    def __init__(self, group: SymmetryGroup, coordinates: int) -> None:
+    def __init__(self, matrices: Tensor, shape: tuple[int, ...]) -> None:
         super().__init__()
+        self.shape = shape
+        self.register_buffer("matrices", matrices, persistent=False)
+
+    def orbit(self, x: Tensor) -> Tensor:
+        return self._multiply("gij,...j->g...i", x)
+
+    def undo(self, v: Tensor) -> Tensor:
+        return self._multiply("gji,g...j->g...i", v)
+
+    def _multiply(self, equation: str, x: Tensor) -> Tensor:
+        flat = torch.einsum(equation, self.matrices.to(x.dtype), x.flatten(-len(self.shape)))
+        return flat.unflatten(-1, self.shape)
+
+
+class CoordinateAction(FlatAction):
+    """The group's matrices on the last axis. Planar ones turn 3 coordinates about an axis."""
+
+    def __init__(self, group: SymmetryGroup, coordinates: int) -> None:
         matrices = group.matrices
         size = matrices.shape[-1]
         if (size, coordinates) == (2, 3):
@@ -40,13 +58,7 @@ class CoordinateAction(Action):
             )
         elif group.axis is not None:
             raise ValueError(f"axis= is for a planar group on 3 coordinates, not on {coordinates}")
-        self.register_buffer("matrices", matrices, persistent=False)
-
-    def orbit(self, x: Tensor) -> Tensor:
-        return torch.einsum("gij,...j->g...i", self.matrices.to(x.dtype), x)
-
-    def undo(self, v: Tensor) -> Tensor:
-        return torch.einsum("gji,g...j->g...i", self.matrices.to(v.dtype), v)
+        super().__init__(matrices, (coordinates,))
 
 
 def _frame_about(axis: list[float]) -> Tensor:

@@ -17,9 +17,22 @@ class SymmetryGroup:
         axis: Where planar matrices act on three coordinates, the axis that they turn about.
             The default is z.
         centre: The point that the group holds fixed. The default is the origin.
+        side: On a domain of matrices, "left" (g x), "right" (x g^T) or "both".
+        factor: On a `Product`, the place of the factor that turns, or a list of places.
     """
 
-    def __init__(self, matrices: Any, *, axis: Any = None, centre: Any = None) -> None:
+    def __init__(
+        self,
+        matrices: Any,
+        *,
+        axis: Any = None,
+        centre: Any = None,
+        side: str | None = None,
+        factor: int | list[int] | None = None,
+    ) -> None:
+        if side not in (None, "left", "right", "both"):
+            raise ValueError(f"side must be 'left', 'right' or 'both', got {side!r}")
+        self.side, self.factor = side, [factor] if isinstance(factor, int) else factor
         self.matrices = torch.as_tensor(matrices, dtype=torch.float64)
         self.axis = _as_vector("axis", axis)
         self.centre = _as_vector("centre", centre)
@@ -33,7 +46,10 @@ class SymmetryGroup:
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
-        return {"matrices": self.matrices.tolist(), "axis": self.axis, "centre": self.centre}
+        return {"matrices": self.matrices.tolist()} | self._placement()
+
+    def _placement(self) -> dict[str, Any]:
+        return {"axis": self.axis, "centre": self.centre, "side": self.side, "factor": self.factor}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(order {self.order})"
@@ -42,7 +58,7 @@ class SymmetryGroup:
 class _PlanarGroup(SymmetryGroup):
     _mirrors: tuple[float, ...]
 
-    def __init__(self, n: int, *, axis: Any = None, centre: Any = None) -> None:
+    def __init__(self, n: int, **placement: Any) -> None:
         most = MAX_ORDER // len(self._mirrors)
         if not hasattr(n, "__index__") or not 1 <= n <= most:
             raise ValueError(
@@ -52,17 +68,17 @@ class _PlanarGroup(SymmetryGroup):
         angles = torch.arange(self.n, dtype=torch.float64) * 2 * math.pi / self.n
         cos, sin = angles.cos(), angles.sin()
         rows = [torch.stack([cos, -side * sin, sin, side * cos], -1) for side in self._mirrors]
-        super().__init__(torch.cat(rows).view(-1, 2, 2), axis=axis, centre=centre)
+        super().__init__(torch.cat(rows).view(-1, 2, 2), **placement)
 
     def settings(self) -> dict[str, Any]:
-        return {"n": self.n, "axis": self.axis, "centre": self.centre}
+        return {"n": self.n} | self._placement()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n})"
 
 
 class Cyclic(_PlanarGroup):
-    """The `n` rotations by multiples of 2 pi / n."""
+    """The `n` rotations by multiples of 2 pi / n. It takes `SymmetryGroup`'s options."""
 
     _mirrors = (1.0,)
 

@@ -56,6 +56,7 @@ class Domain(geoopt.Manifold):
     name = "Domain"
     reversible = False
     heat_kernel: HeatKernel | None = None
+    _projects_straight = False
 
     def __init__(
         self,
@@ -76,6 +77,7 @@ class Domain(geoopt.Manifold):
             self.volume = volume
         if length_scale is not None:
             self.length_scale = length_scale
+        self._scale_is_given = length_scale is not None
         self.layout = layout or Vectors(self.shape)
 
     @abstractmethod
@@ -84,7 +86,23 @@ class Domain(geoopt.Manifold):
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         """The orthogonal projection, in ambient coordinates, of `v` on the tangent space."""
+        if not self._projects_straight:
+            self._require_straight_projection(x.detach().reshape(-1, *self.shape)[:256])
         return tracing.pull_back(self.project, *torch.broadcast_tensors(x, v))[1]
+
+    def _require_straight_projection(self, x: Tensor) -> None:
+        """Only for the nearest point is the gradient of `project` the tangent projection."""
+        x = self.project(x)
+        x = x[x.flatten(1).isfinite().all(1)]
+        u, v = torch.randn(2, *x.shape, generator=torch.Generator().manual_seed(0)).to(x)
+        flat_u, flat_v = (tracing.pull_back(self.project, x, each)[1] for each in (u, v))
+        skew = (flat_u * v - u * flat_v).flatten(1).sum(1).abs()
+        if not (skew < 0.01 * x[:1].numel() ** 0.5).all():
+            raise ValueError(
+                f"the project of {self!r} does not find the nearest point, or its gradient is NaN. "
+                "Write to_tangent too, or give the surface's equation to ZeroSet"
+            )
+        self._projects_straight = len(x) >= 16
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         """Follow the geodesic with velocity `v` for unit time, reflecting at any wall."""
@@ -113,11 +131,17 @@ class Domain(geoopt.Manifold):
 
     @cached_property
     def length_scale(self) -> float:
+        """The domain's size, or if that is infinite, the distance at which curvature tells."""
+        return mixing.extent(self) / self.dim**0.5 if self.compact and not self.heat_kernel else 1.0
+
+    @cached_property
+    def mixing_length(self) -> float:
         """1 / sqrt(lambda_1), the distance at which noise starts to erase the broadest feature.
 
-        Where the volume is infinite, the distance at which curvature starts to tell.
+        It is the constructor's `length_scale` if one was given, and is measured otherwise.
         """
-        return mixing.mixing_length(self) if self.compact and self.heat_kernel is None else 1.0
+        known = self._scale_is_given or self.heat_kernel
+        return self.length_scale if known else mixing.mixing_length(self)
 
     @cached_property
     def feature_size(self) -> float:

@@ -8,12 +8,19 @@ import torch
 from scipy import sparse, spatial
 from torch import Tensor
 
+from .links import linked
+
 if TYPE_CHECKING:
     from .domain import Domain
 
 _WALKERS, _LANDMARKS, _NEIGHBOURS = 4096, 32, 12
 _LONGEST_WALK = 30  # times the domain's extent
 _LEAST_PIECE = 16  # points; fewer may just be tucked into a corner
+
+
+def extent(domain: "Domain") -> float:
+    """The root mean square distance of uniform points from their mean."""
+    return _scouts(domain, torch.Generator().manual_seed(0))[2]
 
 
 def bend_radius(domain: "Domain") -> float:
@@ -57,10 +64,8 @@ def require_one_piece(domain: "Domain", data: Tensor) -> None:
     rows = np.repeat(np.arange(len(x)), _NEIGHBOURS)
     # Linking data only to uniform points keeps a tight cluster from being its own island.
     near = spatial.KDTree(uniform.flatten(1)).query(x.flatten(1), _NEIGHBOURS + 1)[1][:, 1:].ravel()
-    chords = x[near] - x[rows]
-    reached = domain.exp(x[rows], domain.to_tangent(x[rows], chords))
-    linked = (_norm(reached - x[near]) < 0.5 * _norm(chords)).numpy()
-    graph = sparse.coo_array((np.ones(linked.sum()), (rows[linked], near[linked])), (len(x),) * 2)
+    links = linked(domain, x[rows], x[near]).numpy()
+    graph = sparse.coo_array((np.ones(links.sum()), (rows[links], near[links])), (len(x),) * 2)
     labels = sparse.csgraph.connected_components(graph, directed=False)[1]
     pieces = np.flatnonzero(np.bincount(labels) >= _LEAST_PIECE)
     if len(pieces) > 1:
@@ -71,7 +76,8 @@ def require_one_piece(domain: "Domain", data: Tensor) -> None:
 def _in_pieces(domain: "Domain", where: str) -> ValueError:
     return ValueError(
         f"{domain!r} is in separate pieces{where}, or in parts with a very thin neck between them. "
-        "Noise cannot cross, so a model could not learn their shares; fit one to each piece"
+        "Noise cannot cross, so a model that starts from the uniform law (one with a condition, "
+        "in a Product or above three dimensions) could not learn their shares; fit one to each"
     )
 
 

@@ -64,7 +64,9 @@ class Stiefel(Domain):
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else None
         columns: list[Tensor] = []
-        for column in torch.randn(self.shape[1], n, self.shape[0], generator=generator, device=device):
+        for column in torch.randn(
+            self.shape[1], n, self.shape[0], generator=generator, device=device
+        ):
             for earlier in columns * 2:  # the second pass removes the first one's rounding
                 column = column - (column * earlier).sum(1, keepdim=True) * earlier
             columns.append(column / column.norm(dim=1, keepdim=True))

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .domain import Domain, Moved, State, require_length
 from .survey import MOST_COORDINATES, Survey

@@ -34,7 +34,9 @@ def pull_back(function: Project, x: Tensor, along: Tensor | None = None) -> tupl
     return (value if tracked else value.detach()), gradient
 
 
-def trace(project: Project, to_tangent: ToTangent, longest: float, x: Tensor, *vectors: Tensor) -> list[Tensor]:
+def trace(
+    project: Project, to_tangent: ToTangent, longest: float, x: Tensor, *vectors: Tensor
+) -> list[Tensor]:
     """The ends of the geodesics from the rows `x` along the first vector, and all carried there.
 
     Each row shortens its strides, from `longest`, until the surface turns little within one.

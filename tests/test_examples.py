@@ -28,15 +28,19 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "demo",
-        "earth quakes.csv",
-        "torsions angles.csv --columns angle0_deg angle1_deg",
-        "symmetric_spheres --points 200 --shown 50",
+        "demo --seconds 0.3",
+        "earth quakes.csv --seconds 0.3",
+        "torsions angles.csv --columns angle0_deg angle1_deg --seconds 0.3",
+        "symmetric_spheres --points 200 --shown 50 --seconds 0.3",
+        "own_manifold --pixels 1000 --seconds 0.3",
+        "orientations --seconds 0.3",
+        "torus_walk --walkers 500",
+        "divergence",
     ],
 )
 def test_example_draws_its_picture(command, folder, monkeypatch):
     name, *arguments = command.split()
-    monkeypatch.setattr(sys, "argv", [name, *arguments, "--seconds", "0.3"])
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert matplotlib.image.imread(folder / f"{name}.png")[..., :3].std() > 0.03
 

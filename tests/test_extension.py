@@ -56,19 +56,19 @@ def test_likelihood_on_toys(domain, phase, rate):
 
 @TOYS
 def test_a_toy_trains_with_no_kernel(domain, phase, rate):
-    sde, log_density = one_mode(domain, phase, rate)
+    log_density = one_mode(domain, phase, rate)[1]
     x = domain.sample_uniform(20_000, generator=seeded())
     density = log_density(x, torch.zeros(1)).exp()
     x = x[torch.rand(len(x), generator=seeded(1)) * density.max() < density]
-    model = gd.ScoreModel(domain, sde=sde)
-    quick_fit(model, x[1000:])
+    model = gd.ScoreModel(domain)
+    quick_fit(model, x[1000:], steps=100)
     gap = log_density(x[:1000], torch.zeros(1)) - model.log_prob(x[:1000])
     assert abs(gap.mean()) < 0.05  # the uniform law's is 0.18
 
 
 def test_a_domain_with_no_kernel_is_told_the_alternative():
-    with pytest.raises(ValueError, match=r"needs a heat kernel.*SDE"):
-        gd.ScoreModel(Interval())
+    with pytest.raises(ValueError, match=r"needs a heat kernel.*RandomWalk"):
+        gd.Brownian().on(Interval())
 
 
 @pytest.mark.parametrize("sampler", ["sde", "langevin"])

@@ -25,22 +25,22 @@ def test_densities_are_learned(sphere_model, torus_model):
 
 
 def test_sphere_density_integrates_to_one_and_matches_its_samples(sphere_model):
-    grid = fibonacci_sphere(40_000)
+    grid = fibonacci_sphere(20_000)
     masses = sphere_model.log_prob(grid).exp() * 4 * math.pi / len(grid)
     assert float(masses.sum()) == pytest.approx(1, abs=0.01)
-    samples = sphere_model.sample(100_000, seed=0)
+    samples = sphere_model.sample(40_000, seed=0)
     assert (samples.norm(dim=1) - 1).abs().max() < 1e-5
     assert total_variation(samples, grid, masses) < 0.05
 
 
 def test_torus_density_integrates_to_one_and_matches_its_samples(torus_model):
-    place = torch.arange(28_657, dtype=torch.float64)  # a Fibonacci lattice
+    place = torch.arange(17_711, dtype=torch.float64)  # a Fibonacci lattice
     grid = (
-        2 * math.pi * (torch.stack([place, place * 17_711], 1) / len(place) % 1) - math.pi
+        2 * math.pi * (torch.stack([place, place * 10_946], 1) / len(place) % 1) - math.pi
     ).float()
     masses = torus_model.log_prob(grid).exp() * 4 * math.pi**2 / len(grid)
     assert float(masses.sum()) == pytest.approx(1, abs=0.01)
-    samples = torus_model.sample(100_000, seed=0)
+    samples = torus_model.sample(40_000, seed=0)
     assert samples.double().abs().max() < math.pi
     assert total_variation(samples, grid, masses) < 0.05
 

@@ -38,6 +38,12 @@ def rewrite(path, change):
             {"symmetry": gd.SymmetryGroup(gd.Cyclic(2).matrices, centre=[1, 1])},
             None,
         ),
+        (gd.Rotations(), {"symmetry": gd.Cyclic(3, side="right")}, None),
+        (gd.Stiefel(4, 2), {"loss": gd.ImplicitScoreMatching("exact", scaler=True)}, None),
+        (gd.EmbeddedTorus(2, 1), {"symmetry": gd.Cyclic(2)}, None),
+        (gd.PoincareBall(2, 1e-3), {}, None),
+        (gd.PositiveDefinite(1), {}, None),
+        (gd.Product(gd.Sphere(2), gd.Product(gd.Euclidean(2), gd.Stiefel(3, 2))), {}, None),
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

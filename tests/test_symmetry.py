@@ -78,6 +78,9 @@ def test_one_sector_of_data_teaches_the_whole_orbit():
         (lambda: gd.ScoreModel(gd.Torus(2), symmetry=gd.Cyclic(4)), "no plain action"),
         (lambda: gd.ScoreModel(gd.Sphere(3), symmetry=gd.Cyclic(4)), "no plain action on 4"),
         (lambda: gd.ScoreModel(gd.Sphere(2), symmetry=gd.Cyclic(4, centre=[1, 0, 0])), "centre"),
+        (lambda: gd.ScoreModel(gd.Rotations(), symmetry=gd.Cyclic(4)), "side="),
+        (lambda: gd.ScoreModel(gd.Rotations(), symmetry=gd.Dihedral(2, side="left")), "not map"),
+        (lambda: gd.ScoreModel(POSE, symmetry=gd.Cyclic(4)), "which factors"),
         (lambda: gd.Cyclic(0), "whole number"),
         (lambda: gd.SymmetryGroup(gd.Cyclic(4).matrices[:3]), "not a group"),
         (lambda: gd.SymmetryGroup(2 * torch.eye(2)[None]), "orthogonal"),
@@ -86,3 +89,32 @@ def test_one_sector_of_data_teaches_the_whole_orbit():
 def test_unsound_symmetries_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+QUARTER = turn([0, 0, 1], 4)
+POSE = gd.Product(gd.Rotations(), gd.Euclidean(3), gd.Torus(1))
+
+
+def turn_pose(x):
+    rotation, place, torsion = POSE.split(x)
+    return POSE.join(QUARTER @ rotation, place @ QUARTER.T, torsion)
+
+
+@pytest.mark.parametrize(
+    ("domain", "options", "act"),
+    [
+        (gd.Rotations(), {"side": "left"}, lambda x: QUARTER @ x),
+        (gd.Rotations(), {"side": "right"}, lambda x: x @ QUARTER.T),
+        (gd.Stiefel(3, 2), {}, lambda x: QUARTER @ x),
+        (gd.PositiveDefinite(3), {}, lambda x: QUARTER @ x @ QUARTER.T),
+        (gd.EmbeddedTorus(1, 0.4), {}, lambda x: x @ QUARTER.T),
+        (POSE, {"side": "left", "factor": [0, 1]}, turn_pose),
+    ],
+)
+def test_groups_act_on_matrices_surfaces_and_products(domain, options, act):
+    x = gd.ScoreModel(domain).sample(60, steps=1, seed=0)
+    model = shaken(gd.ScoreModel(domain, symmetry=gd.Cyclic(4, **options)))
+    model.calibrate(x)
+    assert relative_error(model.score(act(x), 0.05), act(model.score(x, 0.05))) < 1e-4
+    assert torch.allclose(model.log_prob(act(x[:3])), model.log_prob(x[:3]), atol=0.05)
+    assert gd.testing.check_equivariance(model, tolerance=1e-3) < 1e-3

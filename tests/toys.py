@@ -147,3 +147,17 @@ class GaussianBridge(Process):
 
     def sample_prior(self, n, noise, condition):
         return condition + 1e-3**0.5 * noise.normal(*condition.shape)
+
+
+class OwnSphere(gd.Domain):
+    def __init__(self):
+        super().__init__(shape=(3,), dim=2)
+
+    def project(self, x):
+        return x / x.norm(dim=-1, keepdim=True)
+
+
+def peanut(x):
+    """Two unequal lobes, with a waist of negative curvature between them."""
+    along = x[..., 0]
+    return x[..., 1:].square().sum(-1) - (1 - along**2) * (0.15 + 0.1 * along + along**2)

@@ -10,15 +10,19 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..data.distributions import Distribution
-from ..manifolds import Domain, Torus
+from ..data.geography import is_globe
+from ..manifolds import Angles, Domain, Torus
 from ..model import ScoreModel
 from ..tensors import as_points, as_tensor
 from ..training import History
-from .views import AngleSquare, View, view_of
+from .surface import Surface
+from .views import AngleSquare, Globe, Plane, View, WorldMap
 
 _COLOURS = "YlOrRd"
 _SHOWN_NATS = 8  # below the top of the colour scale
 _MOST_DOTS = 20_000
+
+ViewName = str | tuple[float, float, float]
 
 
 def density(
@@ -26,23 +30,24 @@ def density(
     *,
     data: Any = None,
     condition: Any = None,
-    view: str = "map",
+    view: ViewName = "map",
     coastlines: bool = True,
     pixels: int = 20_000,
     ax: Axes | None = None,
 ) -> Figure:
-    """The log density on a sphere, a torus of two angles or the plane, with `data` as dots.
+    """The log density on a surface, a torus of two angles or in the plane, with `data` as dots.
 
     A model's density is blurred to the size of a pixel, so that no narrow peak falls between two.
 
     Args:
         condition: One condition, if the model takes any.
         view: On a sphere, "map" or "globe". A map zooms in on data that is all in one region.
+            On another surface, the direction (x, y, z) from which it is seen.
         coastlines: Whether a sphere is the Earth.
         pixels: About how many points to evaluate.
     """
     dots = None if data is None else _rows(data, model.domain)
-    shown = view_of(
+    shown = _view_of(
         model.domain, _some(model, condition) if dots is None else dots, view, coastlines
     )
     places, side = shown.pixels(pixels)
@@ -78,13 +83,13 @@ def samples(
     points: Any,
     domain: Domain,
     *,
-    view: str = "map",
+    view: ViewName = "map",
     coastlines: bool = True,
     ax: Axes | None = None,
 ) -> Figure:
     """Points as dots, up to 20,000 of them. The options are those of `density`."""
     dots = _rows(points, domain)
-    shown = view_of(domain, dots, view, coastlines)
+    shown = _view_of(domain, dots, view, coastlines)
     ax = ax or _new_axes(shown.aspect)
     _scatter(ax, shown.flatten(dots), "firebrick", size=2)
     return _finish(ax, shown)
@@ -128,7 +133,7 @@ def score_field(
     *,
     data: Any = None,
     condition: Any = None,
-    view: str = "map",
+    view: ViewName = "map",
     coastlines: bool = True,
     arrows: int = 900,
     ax: Axes | None = None,
@@ -136,7 +141,7 @@ def score_field(
     """The score's direction at noise `sigma` as arrows, coloured by sigma x its length."""
     domain = model.domain
     dots = _some(model, condition) if data is None else _rows(data, domain)
-    shown = view_of(domain, dots, view, coastlines)
+    shown = _view_of(domain, dots, view, coastlines)
     places, side = shown.pixels(arrows)
     places = places[shown.lift(places).isfinite().all(-1)]
     points = shown.lift(places)
@@ -172,6 +177,22 @@ def training_curve(history: History, *, ax: Axes | None = None) -> Figure:
     ax.set(xlabel="step", ylabel="loss")
     ax.legend()
     return _figure_of(ax)
+
+
+def _view_of(domain: Domain, points: Tensor, view: ViewName, coastlines: bool) -> View:
+    if view not in ("map", "globe") and (isinstance(view, str) or len(view) != 3 or not any(view)):
+        raise ValueError(f"view must be 'map', 'globe' or a direction (x, y, z), got {view!r}")
+    if is_globe(domain) and isinstance(view, str):
+        return (WorldMap if view == "map" else Globe)(domain, points, coastlines)
+    if domain.dim == 2 and domain.shape == (3,) and domain.compact:
+        return Surface(domain, (0.5, -1, 0.9) if isinstance(view, str) else view)
+    if domain.shape != (2,) or domain.dim != 2:
+        raise ValueError(
+            f"only a two-dimensional domain can be drawn, in two or three coordinates, and "
+            f"{domain!r} has {domain.dim} in {math.prod(domain.shape)}; plot.ramachandran shows "
+            "any two angles of a torus"
+        )
+    return AngleSquare() if isinstance(domain.layout, Angles) else Plane(domain, points)
 
 
 def _rows(points: Any, domain: Domain) -> Tensor:

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 from torch import Tensor
 
-from ..data.geography import from_lat_lon, is_globe, to_lat_lon
-from ..manifolds import Angles, Domain
+from ..data.geography import from_lat_lon, to_lat_lon
+from ..manifolds import Domain
 from ..manifolds.torus import wrap
 
 
@@ -54,14 +54,17 @@ class View(ABC):
 
 
 class Plane(View):
-    def __init__(self, points: Tensor) -> None:
+    def __init__(self, domain: Domain, points: Tensor) -> None:
+        self.domain = domain
+        if domain.compact:
+            points = domain.sample_uniform(10_000, generator=torch.Generator().manual_seed(0))
         self.limits = _around(points)
 
     def flatten(self, points: Tensor) -> Tensor:
         return points
 
     def lift(self, places: Tensor) -> Tensor:
-        return places
+        return places.where(self.domain.contains(places)[..., None], math.nan)
 
     @property
     def aspect(self) -> float:
@@ -145,21 +148,6 @@ class Globe(View):
         ax.add_patch(Circle((0, 0), 1, fill=False, color="0.3", linewidth=0.8))
         ax.set_axis_off()
         super().decorate(ax)
-
-
-def view_of(domain: Domain, points: Tensor, name: str, coastlines: bool) -> View:
-    """The view of `domain` that shows `points`."""
-    views = {"map": WorldMap, "globe": Globe}
-    if name not in views:
-        raise ValueError(f"view must be 'map' or 'globe', got {name!r}")
-    if is_globe(domain):
-        return views[name](domain, points, coastlines)
-    if domain.shape != (2,) or domain.dim != 2:
-        raise ValueError(
-            f"only a two-dimensional domain can be drawn, and {domain!r} has {domain.dim}; "
-            "plot.ramachandran shows any two angles of a torus"
-        )
-    return AngleSquare() if isinstance(domain.layout, Angles) else Plane(points)
 
 
 def _around(places: Tensor) -> tuple[float, float, float, float]:

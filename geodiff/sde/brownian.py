@@ -53,7 +53,7 @@ class Brownian(Process):
     @property
     def mixing_length(self) -> Tensor | float | None:
         """The noise that leaves exp(-1/2) of the slowest mode, or None if there is no limit law."""
-        return self.domain.length_scale if self.domain.compact else None
+        return self.domain.mixing_length if self.domain.compact else None
 
     def _require_suits(self, domain: Domain) -> None:
         if domain.heat_kernel is None:

@@ -50,6 +50,12 @@ class Process(nn.Module, ABC):
     def calibrate(self, summary: Summary, unit: float) -> None:
         """Fit the range of noise to the data, where one model unit is `unit` of the user's."""
 
+    def match_prior(self, draw: Callable[[int], tuple[Tensor, Tensor]]) -> None:
+        """Fit a prior that depends on the data. `draw(n)` gives training points and their blurs."""
+
+    def symmetrise(self, orbit: Callable[[Tensor], Tensor]) -> None:
+        """Make a prior that depends on the data invariant, given the group's `orbit` of points."""
+
     @abstractmethod
     def time(self, progress: Tensor) -> Tensor:
         """Time at `progress` in [0, 1]. Training and the samplers spread evenly over progress."""

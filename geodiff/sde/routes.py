@@ -49,7 +49,8 @@ class Factorwise(Brownian):
 
     def calibrate(self, summary: Summary, unit: float) -> None:
         for part, points in zip(self._parts, self.domain.split(summary.points), strict=True):
-            part.calibrate(replace(summary, points=points, domain=part.domain), 1.0)
+            # Each factor is as if conditional on the others, so its noise must run until it mixes.
+            part.calibrate(replace(summary, points=points, domain=part.domain, conditional=True), 1)
         seen = replace(summary, points=self.as_seen(summary.points.to(self.log_range)).cpu())
         top = max(float(part.log_range[1].exp() / scale) for part, scale in self._scaled())
         self._choose_range(seen.detail, top, unit, spread=1.0)

@@ -1,5 +1,8 @@
 """Brownian motion with no kernel: the geodesic random walk."""
 
+import copy
+import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -11,16 +14,20 @@ from ..manifolds.mixing import require_one_piece
 from ..summary import Summary
 from ..tensors import Noise, per_row
 from .brownian import Brownian
+from .matched import LANDMARKS, MatchedPrior
 from .process import Perturbed, both_ways
 
 _LAST_STEP = 0.3  # of the domain's feature size; curvature biases the target by its square over 3
 _EARLY_STEP = 2  # last steps; these bias nothing but the walk's pace
+_MATCHED_WALKERS = 2**16
 
 
 class RandomWalk(Brownian):
     """Brownian motion simulated with Gaussian steps along geodesics.
 
     The velocity at the end of the last step, which is kept short, is the target for the score.
+    On a compact domain of up to three dimensions, an unconditional model stops the noise early,
+    and starts its samples from a table of the data's law at that noise.
 
     Args:
         steps: The most steps before the last. Rows with little noise take fewer.
@@ -29,6 +36,8 @@ class RandomWalk(Brownian):
     draws = 2
     lookahead = 32
     length: Tensor
+    stops_early: Tensor
+    prior: MatchedPrior | None
 
     def __init__(
         self, sigma_min: float | None = None, sigma_max: float | None = None, *, steps: int = 8
@@ -37,16 +46,50 @@ class RandomWalk(Brownian):
         self.steps = require_count("steps", steps)
         # A domain's length scale may be a measurement, which a saved model must not repeat.
         self.register_buffer("length", torch.ones(()))
+        self.register_buffer("stops_early", torch.tensor(False))
+        self.prior = None
+        self._orbit: Callable[[Tensor], Tensor] | None = None
 
     def on(self, domain: Domain) -> Self:
-        process = super().on(domain)
-        process.length.fill_(domain.length_scale)
-        return process
+        sized = copy.deepcopy(self)
+        sized.length.fill_(domain.length_scale)
+        if domain.compact and domain.dim in LANDMARKS:
+            sized.prior = MatchedPrior(domain)
+        return super(RandomWalk, sized).on(domain)
 
     def calibrate(self, summary: Summary, unit: float) -> None:
-        if self.domain.compact:
+        self.stops_early.fill_(self.prior is not None and not summary.conditional)
+        if self.domain.compact and not self.stops_early:
             require_one_piece(self.domain, summary.points)
+            self.length.fill_(self.domain.mixing_length)
         super().calibrate(summary, unit)
+
+    def match_prior(self, draw: Callable[[int], tuple[Tensor, Tensor]]) -> None:
+        if self.prior is None or not self.stops_early:
+            return
+        x0, blur = draw(_MATCHED_WALKERS)
+        variance = self.time(x0.new_ones(1)) ** 2 + blur**2
+        noise = Noise.seeded(0, x0.device)
+        self.prior.match(self.domain, lambda left: self._walk(x0, variance - left, noise).x)
+
+    def symmetrise(self, orbit: Callable[[Tensor], Tensor]) -> None:
+        self._orbit = orbit
+
+    def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
+        if self.prior is None or not self.stops_early:
+            return super().sample_prior(n, noise, condition)
+        x = self.prior.sample(self.domain, n, noise)
+        if self._orbit is None:
+            return x
+        orbit = self._orbit(x)
+        return orbit[(noise.uniform(n) * len(orbit)).long(), torch.arange(n, device=x.device)]
+
+    def prior_log_prob(self, x: Tensor, condition: Tensor | None) -> Tensor:
+        if self.prior is None or not self.stops_early:
+            return super().prior_log_prob(x, condition)
+        orbit = x[None] if self._orbit is None else self._orbit(x)
+        each = self.prior.log_prob(self.domain, orbit.flatten(0, 1)).view(orbit.shape[:2])
+        return each.logsumexp(0) - math.log(len(orbit))
 
     @property
     def mixing_length(self) -> Tensor | float | None:
@@ -55,26 +98,31 @@ class RandomWalk(Brownian):
     def perturb(
         self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
     ) -> Perturbed:
-        total, stride = torch.hypot(t, blur), _LAST_STEP * self._feature_size()
-        if self.mixing_length is not None:
-            total = total.clamp(max=self._top(1.0))
-        last = total.clamp(max=stride)
-        variance = total**2 - last**2
-        counts = (variance / (_EARLY_STEP * stride) ** 2).ceil().clamp(max=self.steps)
+        total = torch.hypot(t, blur)
+        last = total.clamp(max=_LAST_STEP * self._feature_size())
+        state, last = self._settle(self._walk(x0, total**2 - last**2, noise), last)
+        return both_ways(self.domain, state, self._kick(state, last, noise), last**2, t**2)
+
+    def _walk(self, x0: Tensor, variance: Tensor, noise: Noise) -> State:
+        most = math.inf if self.mixing_length is None else super()._top(1.0) ** 2
+        variance, stride = variance.clamp(0, most), _EARLY_STEP * _LAST_STEP * self._feature_size()
+        counts = (variance / stride**2).ceil().clamp(max=self.steps)
         sizes = (variance / counts.clamp(min=1)).sqrt()
 
         state = self.domain.locate(x0.clone())
         for step in range(int(counts.max())):
             rows = (counts > step).nonzero()[:, 0]
             state.put(rows, self._step(state.select(rows), sizes[rows], noise))
-        state, last = self._settle(state, last)
-        return both_ways(self.domain, state, self._kick(state, last, noise), last**2, t**2)
+        return state
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"steps": self.steps}
 
     def _require_suits(self, domain: Domain) -> None:
         self._require_prior(domain)
+
+    def _top(self, spread: float) -> float:
+        return self.prior.sigma if self.prior and self.stops_early else super()._top(spread)
 
     def _feature_size(self) -> float:
         return self.domain.feature_size

@@ -53,8 +53,6 @@ class Run:
         self.model, self.train, self.held_out = model, train, held_out
         self.batch_size, self.noise = batch_size, noise
         self.shares = train.weights.cumsum(0) / train.weights.sum()
-        self.keeper = WeightKeeper(model)
-        self.optimizer = Soap(self.keeper.live)
         self.history = History()
         self.step = self.setbacks = 0
         self.batch_losses = self._batch_losses()
@@ -62,6 +60,9 @@ class Run:
         self.smoothing_since: int | None = None
         if smoothed_from_the_start(model):
             self._start_smoothing()
+        model.sde.match_prior(self._draw_for_prior)
+        self.keeper = WeightKeeper(model)
+        self.optimizer = Soap(self.keeper.live)
 
     def offer_current_weights(self) -> None:
         """Let what the model has learned before compete with what follows."""
@@ -110,18 +111,27 @@ class Run:
             if spent == 1 or (budget.flexible and self._stalled()):
                 return
 
+    def _draw(self, batches: int, size: int) -> tuple[Tensor, Tensor]:
+        """The rows of some batches, and how far to spread each."""
+        # Evenly spaced draws meet each row as often as its weight says, with least variance.
+        marks = torch.arange(size, dtype=torch.float64, device=self.model.device)
+        marks = (marks + self.noise.uniform(batches, size)) / size
+        rows = torch.searchsorted(self.shares[:-1], marks.flatten())
+        if self.smoothing is None:
+            return rows, self.train.points.new_zeros(len(rows))
+        return rows, self.smoothing.draw(rows, self.noise)
+
+    def _draw_for_prior(self, n: int) -> tuple[Tensor, Tensor]:
+        rows, blur = self._draw(1, n)
+        return self.train.points[rows], blur
+
     def _batch_losses(self) -> Iterator[Tensor]:
-        size, noise = self.batch_size, self.noise
         while True:
             # Looking further ahead only as the run goes on keeps a short one short.
             batches = min(self.model.sde.lookahead, max(self.step, 4))
-            # Evenly spaced draws meet each row as often as its weight says, with least variance.
-            marks = torch.arange(size, dtype=torch.float64, device=self.model.device)
-            marks = (marks + noise.uniform(batches, size)) / size
-            rows = torch.searchsorted(self.shares[:-1], marks.flatten())
-            blur = None if self.smoothing is None else self.smoothing.draw(rows, noise)
-            conditions = take(self.train.conditions, rows)
-            yield from self.model.losses(self.train.points[rows], conditions, noise, blur, batches)
+            rows, blur = self._draw(batches, self.batch_size)
+            points, conditions = self.train.points[rows], take(self.train.conditions, rows)
+            yield from self.model.losses(points, conditions, self.noise, blur, batches)
 
     def _take_step(self, learning_rate: float) -> Tensor:
         loss = next(self.batch_losses).mean()

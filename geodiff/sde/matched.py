@@ -1,0 +1,125 @@
+"""A prior that is the data's own law after moderate noise, tabulated at landmarks.
+
+Where a walk must be simulated, nearly all of a model's error comes from large noise: the targets
+there are rough, and the ODE never smooths an error away. Yet the density there is so smooth that a
+table holds it. Stopping the noise early also spares the long walks, and gives separate pieces of a
+domain their right shares.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import sparse, spatial
+from torch import Tensor, nn
+
+from ..manifolds import Domain
+from ..manifolds.links import linked
+from ..tensors import Noise
+
+LANDMARKS = {1: 128, 2: 8192, 3: 16_384}  # by dimension
+_NOISE_IN_SPACINGS = 5
+_BLENDED, _GRAPH_NEIGHBOURS, _SMOOTHING_ROUNDS = 8, 14, 2
+_VOLUME_POINTS = 2**19
+_FLOOR = 1e-5  # the share of the uniform law, so that no point is impossible
+_MOST_STRANDED = 0.01
+_MOST_PROPOSALS = 2**18
+
+
+class MatchedPrior(nn.Module):
+    """A density that blends its heights at the nearest landmarks. It is uniform until matched."""
+
+    landmarks: Tensor
+    heights: Tensor  # over those of the uniform law
+    beside_gap: Tensor  # whether a wall or a gap parts a landmark from one of its neighbours
+
+    def __init__(self, domain: Domain) -> None:
+        super().__init__()
+        count = LANDMARKS[domain.dim]
+        self.sigma = _NOISE_IN_SPACINGS * (domain.volume / count) ** (1 / domain.dim)
+        self.register_buffer("landmarks", torch.zeros(count, *domain.shape))
+        self.register_buffer("heights", torch.ones(count))
+        self.register_buffer("beside_gap", torch.zeros(count, dtype=torch.bool))
+
+    def match(self, domain: Domain, noisy: Callable[[float], Tensor]) -> None:
+        """Tabulate the law of `noisy(v)`, which leaves out the variance v that the table adds."""
+        uniform = domain.sample_uniform(_VOLUME_POINTS, generator=Noise.seeded(0).generator)
+        self.landmarks.copy_(uniform[: len(self.landmarks)])
+        tree = self._tree()
+        graph, variance = self._link_landmarks(domain, tree)
+
+        ends = noisy(variance * (_SMOOTHING_ROUNDS + 0.7))
+        near, shares, reached = self._neighbours(domain, tree, ends)
+        if (~reached).float().mean() > _MOST_STRANDED:
+            raise ValueError(
+                f"the data near {ends[~reached][0].tolist()} lies in a piece of {domain!r} that is "
+                "too small beside the whole to be given its share; fit a model to that piece alone"
+            )
+        cells = tree.query(uniform.flatten(1).numpy(), workers=torch.get_num_threads())[1]
+        volumes = np.bincount(cells, minlength=tree.n) / len(uniform)
+        masses = np.bincount(near.flatten().cpu(), shares.flatten().cpu(), tree.n)
+        both = np.stack([masses, volumes], 1)
+        for _ in range(_SMOOTHING_ROUNDS):
+            both = graph @ both
+        heights = both[:, 0] / both[:, 1]
+        self.heights.copy_(torch.from_numpy(heights / (heights @ volumes) * (1 - _FLOOR) + _FLOOR))
+
+    def log_prob(self, domain: Domain, x: Tensor) -> Tensor:
+        heights = self._height(domain, self._tree(), x) if self._matched else x.new_ones(len(x))
+        return heights.log() - domain.log_volume
+
+    def sample(self, domain: Domain, n: int, noise: Noise) -> Tensor:
+        """By rejection from the uniform law."""
+        if not self._matched:
+            return domain.sample_uniform(n, generator=noise.generator)
+        tree, top, found, count = self._tree(), float(self.heights.max()), [], 0
+        while count < n:
+            trials = min(int(1.1 * top * (n - count)) + 64, _MOST_PROPOSALS)
+            x = domain.sample_uniform(trials, generator=noise.generator).to(self.landmarks)
+            found.append(x[top * noise.uniform(trials) < self._height(domain, tree, x)])
+            count += len(found[-1])
+        return torch.cat(found)[:n]
+
+    @property
+    def _matched(self) -> bool:
+        return bool((self.heights != 1).any())
+
+    def _tree(self) -> spatial.KDTree:
+        return spatial.KDTree(self.landmarks.flatten(1).cpu().numpy())
+
+    def _nearest(self, tree: spatial.KDTree, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        found = tree.query(x.flatten(1).cpu().numpy(), count, workers=torch.get_num_threads())
+        return torch.from_numpy(found[0]).to(x), torch.from_numpy(found[1]).to(x.device)
+
+    def _link_landmarks(
+        self, domain: Domain, tree: spatial.KDTree
+    ) -> tuple[sparse.csr_array, float]:
+        """A step to a random neighbour, as a matrix, and that step's variance in each direction."""
+        near = self._nearest(tree, self.landmarks, _GRAPH_NEIGHBOURS + 1)[1]
+        own = torch.arange(tree.n, device=near.device).repeat_interleave(near.shape[1])
+        x, y = self.landmarks[own], self.landmarks[near.flatten()]
+        links = linked(domain, x, y)
+        self.beside_gap.copy_(~links.view_as(near).all(1))
+        pairs = own[links].cpu().numpy(), near.flatten()[links].cpu().numpy()
+        graph = sparse.csr_array((np.ones(len(pairs[0])), pairs), (tree.n, tree.n))
+        graph = graph + graph.T
+        variance = domain.inner(x, y - x)[links].mean() / domain.dim
+        return graph * (1 / graph.sum(0)), float(variance)
+
+    def _neighbours(
+        self, domain: Domain, tree: spatial.KDTree, x: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The landmarks that each point blends, their shares, and whether it reaches any."""
+        distances, near = self._nearest(tree, x, _BLENDED + 1)
+        # A share that vanishes as its landmark drops out of the list keeps the blend continuous.
+        shares, near = (1 + 1e-3 - (distances[:, :-1] / distances[:, -1:]) ** 2) ** 2, near[:, :-1]
+        links = ~self.beside_gap[near]
+        rows, places = (~links).nonzero().T
+        links[rows, places] = linked(domain, x[rows], self.landmarks[near[rows, places]].to(x))
+        reached = links.any(1)
+        shares = shares * (links | ~reached[:, None])
+        return near, shares / shares.sum(1, keepdim=True), reached
+
+    def _height(self, domain: Domain, tree: spatial.KDTree, x: Tensor) -> Tensor:
+        near, shares, _ = self._neighbours(domain, tree, x)
+        return (self.heights[near] * shares).sum(1)

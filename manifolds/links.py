@@ -1,0 +1,31 @@
+"""Whether points that are close in their coordinates are close within the domain too."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from .domain import Domain
+
+_SHOTS = 4
+_HIT = 1e-3  # of the distance between the two points
+
+
+def linked(domain: "Domain", x: Tensor, y: Tensor) -> Tensor:
+    """For rows that are near each other, whether a short path leads from each `x` to its `y`.
+
+    Aiming again from where a geodesic lands closes in on `y`, unless a wall or a gap lies between.
+    """
+    enough = _HIT * _norm(y - x) + 8 * torch.finfo(x.dtype).eps * _norm(y)
+    state, rows = domain.locate(x), torch.arange(len(x), device=x.device)
+    for _ in range(_SHOTS):
+        if len(rows):
+            state = domain.move(state, domain.tangent_at(state, y[rows] - state.x)).state
+            short = (_norm(y[rows] - state.x) > enough[rows]).nonzero()[:, 0]
+            state, rows = state.select(short), rows[short]
+    return torch.ones_like(enough, dtype=torch.bool).index_fill(0, rows, False)
+
+
+def _norm(v: Tensor) -> Tensor:
+    return v.flatten(1).norm(dim=1)
