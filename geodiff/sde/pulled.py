@@ -15,13 +15,15 @@ from . import gaussian
 from .walk import RandomWalk
 
 _CENTRED_POINTS = 4096
+_WIDEST = 0.35  # length scales; further out, negative curvature all but stops walkers circling
 
 
 class PulledWalk(RandomWalk):
     """A random walk that is pulled toward the data's centre c: dx = log_x(c) / (2 w^2) dt + dB.
 
     Its limit, the prior, is proportional to exp(-distance(x, c)^2 / (2 w^2)), with w such that it
-    spreads as far as the data. The domain needs `logmap`, and one geodesic between any two points.
+    spreads as far as the data, or as far as the domain is nearly flat if that is less. The domain
+    needs `logmap`, and one geodesic between any two points.
     """
 
     centre: Tensor
@@ -46,7 +48,8 @@ class PulledWalk(RandomWalk):
         self.whitening.copy_(gaussian.whitening(domain, self.centre))
         seen = self.as_seen(summary.points.to(self.centre))
         radii = seen.flatten(1).norm(dim=1)
-        spread = max(float(radii.square().mean() / domain.dim) ** 0.5, 1e-4 * domain.length_scale)
+        spread = float(radii.square().mean() / domain.dim) ** 0.5
+        spread = min(max(spread, 1e-4 * domain.length_scale), _WIDEST * domain.length_scale)
         width, log_normaliser = gaussian.fit_width(domain, self.centre, spread)
         self.length.fill_(width)
         self.log_normaliser.fill_(log_normaliser)
@@ -94,9 +97,11 @@ class PulledWalk(RandomWalk):
     def _prior_score(self, x: Tensor) -> Tensor:
         return self.domain.logmap(x, self.centre.to(x)) / self.length**2
 
-    def _settle(self, state: State, size: Tensor) -> tuple[State, Tensor]:
-        """In flat space this is the exact step of the Ornstein-Uhlenbeck process."""
+    def _settle(self, state: State, size: Tensor, noise: Noise) -> tuple[State, Tensor]:
+        """Kick, pull, kick: second order, and the exact Ornstein-Uhlenbeck step in flat space."""
         time = (size / self.length) ** 2
+        size = self.length * (time / 2).tanh().sqrt()
+        state = self.domain.move(state, self._kick(state, size, noise)).state
         share = per_row(-(-time / 2).expm1(), state.x)
         state = self.domain.move(state, share * self.length**2 * self._prior_score(state.x)).state
-        return state, self.length * (-(-time).expm1()).sqrt()
+        return state, size

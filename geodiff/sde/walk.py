@@ -40,7 +40,7 @@ class RandomWalk(Brownian):
     prior: MatchedPrior | None
 
     def __init__(
-        self, sigma_min: float | None = None, sigma_max: float | None = None, *, steps: int = 8
+        self, sigma_min: float | None = None, sigma_max: float | None = None, *, steps: int = 16
     ) -> None:
         super().__init__(sigma_min, sigma_max)
         self.steps = require_count("steps", steps)
@@ -100,7 +100,7 @@ class RandomWalk(Brownian):
     ) -> Perturbed:
         total = torch.hypot(t, blur)
         last = total.clamp(max=_LAST_STEP * self._feature_size())
-        state, last = self._settle(self._walk(x0, total**2 - last**2, noise), last)
+        state, last = self._settle(self._walk(x0, total**2 - last**2, noise), last, noise)
         return both_ways(self.domain, state, self._kick(state, last, noise), last**2, t**2)
 
     def _walk(self, x0: Tensor, variance: Tensor, noise: Noise) -> State:
@@ -128,10 +128,10 @@ class RandomWalk(Brownian):
         return self.domain.feature_size
 
     def _step(self, state: State, size: Tensor, noise: Noise) -> State:
-        state, size = self._settle(state, size)
+        state, size = self._settle(state, size, noise)
         return self.domain.move(state, self._kick(state, size, noise)).state
 
-    def _settle(self, state: State, size: Tensor) -> tuple[State, Tensor]:
+    def _settle(self, state: State, size: Tensor, noise: Noise) -> tuple[State, Tensor]:
         """The drift's part of a step of this size, and the size of the kick that completes it."""
         return state, size
 
