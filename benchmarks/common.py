@@ -64,3 +64,28 @@ def cross_validated_kernel_nll(domain: gd.Domain, train: Tensor, test: Tensor) -
 
     width = max(torch.logspace(-2.5, 0.3, 60).tolist(), key=left_out)
     return math.log(len(train)) - float(log_kernels(domain, test, train, width).logsumexp(1).mean())
+
+
+def agreement(model: gd.ScoreModel, samples: Tensor, points: int = 40_000) -> str:
+    """The density's integral, and its total variation from `samples` over 100 bins of equal count.
+
+    Uniform points are thinned to where the samples lie, and weighted to make up for it.
+    """
+    domain, generator = model.domain, torch.Generator().manual_seed(0)
+    x = domain.sample_uniform(50 * points, generator=generator)
+    bins, x_bins = torch.zeros(len(samples)).long(), torch.zeros(len(x)).long()
+    for axis in samples.var(0).argsort(descending=True)[:2]:
+        bins, x_bins = 10 * bins, 10 * x_bins
+        for slab in bins.unique():
+            own, x_own = bins == slab, x_bins == slab
+            edges = samples[own, axis].quantile(torch.arange(1, 10).to(samples) / 10)
+            bins[own] += torch.bucketize(samples[own, axis], edges)
+            x_bins[x_own] += torch.bucketize(x[x_own, axis], edges)
+    counts = x_bins.bincount(minlength=100)
+    odds = (counts**-0.5 * points / counts.sqrt().sum()).clamp(max=1)[x_bins]
+    kept = torch.rand(len(x), generator=generator) < odds
+    heights = model.log_prob(x[kept]).exp().double()
+    masses = x_bins[kept].bincount(heights, 100) / x_bins[kept].bincount(minlength=100).clamp(min=1)
+    masses *= counts / len(x) * domain.volume
+    variation = (masses - bins.bincount(minlength=100) / len(samples)).abs().sum() / 2
+    return f"integral {masses.sum():.3f}, total variation from its samples {variation:.3f}"

@@ -4,22 +4,29 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import nn, sampling, sde, testing
+from . import metrics, nn, sampling, sde, testing
 from .calculus import divergence
 from .conditions import Classes, Condition, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
 from .groups import Cyclic, Dihedral, SymmetryGroup
 from .loading import load
-from .losses import DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
 from .manifolds import (
+    Annulus,
+    Ball,
+    Box,
+    Constrained,
     Domain,
     EmbeddedTorus,
     Euclidean,
     HeatKernel,
     PoincareBall,
+    Polygon,
+    Polytope,
     PositiveDefinite,
     Product,
     Rotations,
+    Simplex,
     Sphere,
     Stiefel,
     Torus,
@@ -35,9 +42,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "SDE",
+    "Annulus",
+    "Ball",
+    "Box",
     "Brownian",
     "Classes",
     "Condition",
+    "Constrained",
+    "ConstrainedScoreMatching",
     "Cyclic",
     "DenoisingScoreMatching",
     "Dihedral",
@@ -50,11 +62,14 @@ __all__ = [
     "ImplicitScoreMatching",
     "Loss",
     "PoincareBall",
+    "Polygon",
+    "Polytope",
     "PositiveDefinite",
     "Product",
     "RandomWalk",
     "Rotations",
     "ScoreModel",
+    "Simplex",
     "Sphere",
     "Stiefel",
     "SymmetryGroup",
@@ -68,6 +83,7 @@ __all__ = [
     "fit",
     "from_geoopt",
     "load",
+    "metrics",
     "nn",
     "plot",
     "read_columns",

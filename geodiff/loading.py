@@ -9,15 +9,21 @@ from torch import nn
 from . import storage
 from .conditions import Classes, Condition, Vector
 from .groups import Cyclic, Dihedral, SymmetryGroup
-from .losses import DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
 from .manifolds import (
+    Annulus,
+    Ball,
+    Box,
     Domain,
     EmbeddedTorus,
     Euclidean,
     PoincareBall,
+    Polygon,
+    Polytope,
     PositiveDefinite,
     Product,
     Rotations,
+    Simplex,
     Sphere,
     Stiefel,
     Torus,
@@ -35,6 +41,7 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
     "domain": _by_name(
         EmbeddedTorus, PoincareBall, PositiveDefinite, Rotations, Sphere, Stiefel, Torus
     )
+    | _by_name(Annulus, Ball, Box, Polygon, Polytope, Simplex)
     | {
         "Euclidean": lambda shape: Euclidean(*shape),
         "Product": lambda factors: Product(*(_build("domain", each, None) for each in factors)),
@@ -42,7 +49,7 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
     "sde": _by_name(Brownian, Factorwise, PulledWalk, RandomWalk, VariancePreserving),
     "network": _by_name(PointNetwork),
     "symmetry": _by_name(SymmetryGroup, Cyclic, Dihedral),
-    "loss": _by_name(DenoisingScoreMatching, ImplicitScoreMatching),
+    "loss": _by_name(ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching),
     "condition": _by_name(Classes, Vector),
 }
 

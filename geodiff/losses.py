@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from .calculus import divergence_of, draw_probes, require_method
-from .manifolds import Domain, State
+from .manifolds import Domain, Enclosed, Region, State
 from .manifolds.domain import require_count
-from .sde import Field, Perturbed, Process
+from .sde import Brownian, Field, Perturbed, Process
 from .tensors import Noise, per_row, take, tile
 
+_SMALL_NOISE = 0.25  # of a region's feature size
 _RESCALE_EVERY = 250  # batches; often enough to matter in a run of a few thousand
 
 
@@ -47,6 +48,9 @@ class Loss(ABC):
         for rows in _runs(len(x0), size):
             yield self(process, field, x0[rows], t[rows], noise, take(condition, rows), blur[rows])
 
+    def require_suits(self, process: Process) -> None:  # noqa: B027
+        """Refuse a process that this loss cannot train."""
+
     def rescale(self, score: Tensor) -> Tensor:
         """The model's score, given the network's, for a loss that learns a factor of its own."""
         return score
@@ -69,6 +73,9 @@ class _ScoreMatching(Loss):
         noise: Noise,
         condition: Tensor | None,
     ) -> Tensor: ...
+
+    def _retarget(self, process: Process, drawn: Perturbed, x0: Tensor, sigma: Tensor) -> Perturbed:
+        return drawn
 
     def __call__(
         self,
@@ -94,7 +101,9 @@ class _ScoreMatching(Loss):
         size: int,
     ) -> Iterator[Tensor]:
         domain = process.domain
-        state, target, weight = process.perturb(x0, t, noise, condition, blur)
+        state, target, weight = self._retarget(
+            process, process.perturb(x0, t, noise, condition, blur), x0, torch.hypot(t, blur)
+        )
         places = torch.arange(len(target), device=x0.device).view(-1, len(x0))
         for rows in _runs(len(x0), size):
             own, draws = places[:, rows].flatten(), len(places)
@@ -119,6 +128,36 @@ class DenoisingScoreMatching(_ScoreMatching):
         state, target, weight = perturbed
         error = (field(state, t, condition) - target) * per_row(weight.sqrt(), target)
         return domain.inner(state.x, error)
+
+
+class ConstrainedScoreMatching(DenoisingScoreMatching):
+    """Denoising in a flat region, toward the score of the reflected kernel.
+
+    On a `Box` that kernel is exact. Elsewhere it is a sum of Gaussians, about x_0 and its mirror
+    images in the two nearest walls. That holds for small noise; above, the walk's target serves.
+    """
+
+    def require_suits(self, process: Process) -> None:
+        domain = process.domain
+        flat = isinstance(domain, Region) and isinstance(domain.layout, Enclosed)
+        if not flat or not isinstance(process, Brownian):
+            raise ValueError(
+                f"ConstrainedScoreMatching needs Brownian motion in a flat region, not "
+                f"{type(process).__name__} on {domain!r}; use DenoisingScoreMatching"
+            )
+
+    def _retarget(self, process: Process, drawn: Perturbed, x0: Tensor, sigma: Tensor) -> Perturbed:
+        domain, (state, target, weight) = process.domain, drawn
+        assert isinstance(domain, Region)
+        copies = len(target) // len(x0)
+        x0, sigma = torch.cat([x0] * copies), sigma.repeat(copies)
+        if domain.heat_kernel is not None:
+            return Perturbed(state, domain.heat_kernel.score(state.x, x0, sigma), weight)
+        pulls = (domain.mirror_images(x0) - state.x).flatten(2) / sigma[:, None]
+        shares = (-pulls.square().sum(2, keepdim=True) / 2).softmax(0)
+        summed = ((shares * pulls).sum(0) / sigma[:, None]).view_as(target)
+        small = per_row(sigma < _SMALL_NOISE * domain.feature_size, target)
+        return Perturbed(state, summed.where(small, target), weight)
 
 
 class ImplicitScoreMatching(_ScoreMatching, nn.Module):

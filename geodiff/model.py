@@ -20,7 +20,7 @@ from .nn import PointNetwork
 from .sampling import Dynamics, Sampler, as_sampler, integrate, log_likelihood
 from .sde import Brownian, Process, best_route
 from .summary import Summary
-from .symmetry import FrameAverage
+from .symmetry import FrameAverage, centred
 from .tensors import Noise, as_points, as_tensor, per_row, take
 from .units import Units
 
@@ -62,7 +62,10 @@ class ScoreModel(nn.Module):
         _require_kind("symmetry", symmetry, SymmetryGroup, "Cyclic(4)")
         _require_kind("loss", loss, Loss, "DenoisingScoreMatching()")
         _require_kind("condition", condition, Condition, "Classes(10) or Vector(3)")
-        self.sde = best_route(sde or Brownian(), domain)
+        sde = sde or Brownian()
+        standard, centre = centred(domain, symmetry, sde.standardises)
+        self._own = (domain,)  # in a tuple, since the process already holds any tensors of it
+        self.sde = best_route(sde, standard.domain)
         self.condition = copy.deepcopy(condition)  # it holds this model's calibration
         if network is None:
             network = PointNetwork.for_domain(domain, condition.size if condition else 0)
@@ -74,12 +77,13 @@ class ScoreModel(nn.Module):
         # A loss that is a module holds some of this model's state.
         own_loss = copy.deepcopy(loss) if isinstance(loss, nn.Module) else loss
         self.objective = own_loss or DenoisingScoreMatching()
-        self.units = Units(domain.layout, symmetry.centre if symmetry else None)
+        self.objective.require_suits(self.sde)
+        self.units = Units(standard, centre)
         self.register_buffer("_calibrated", torch.zeros(()))
 
     @property
     def domain(self) -> Domain:
-        return self.sde.domain
+        return self._own[0]
 
     @property
     def device(self) -> torch.device:
@@ -121,7 +125,9 @@ class ScoreModel(nn.Module):
         most = max(256, _SUMMARY_VALUES // (x[0].numel() * self.copies))
         rows = Noise.seeded(0).permutation(len(x))[:most]
         points = self.orbits(self.encode(x[rows])).flatten(0, 1).cpu()
-        summary = Summary(points, self.domain, len(x) * self.copies, given is not None, self.copies)
+        summary = Summary(
+            points, self.sde.domain, len(x) * self.copies, given is not None, self.copies
+        )
         self.sde.calibrate(summary, self.units.unit)
         if isinstance(self.network, PointNetwork):
             seen = replace(summary, points=self.sde.as_seen(points.to(self.device)).cpu())
@@ -162,7 +168,7 @@ class ScoreModel(nn.Module):
         scores = []
         with self.evaluating(), torch.set_grad_enabled(x.requires_grad):
             for rows in self.chunks(len(x)):
-                state = self.domain.locate(self.encode(x[rows]) * signal[rows])
+                state = self.sde.domain.locate(self.encode(x[rows]) * signal[rows])
                 score = self.field(state, t[rows], self._features(take(given, rows)))
                 scores.append((score * signal[rows] / self.units.scale).to(x))
         return torch.cat([x[:0], *scores]).reshape(*batch, *self.domain.shape)
@@ -192,6 +198,7 @@ class ScoreModel(nn.Module):
             steps = math.ceil(sampler.steps_per_decade * max(3, math.log10(high / low)))
         steps, noise = require_count("steps", steps), Noise.seeded(seed, self.device)
         dtype = torch.promote_types(self.units.dtype, self._calibrated.dtype)
+        dtype = torch.promote_types(dtype, self.domain.dtype)
         points = torch.empty(batch.numel(), *self.domain.shape, dtype=dtype, device=self.device)
         with self.evaluating():
             for rows in self.chunks(len(points)):
@@ -199,10 +206,12 @@ class ScoreModel(nn.Module):
                 features = None if given is None else self._features(given[places % len(given)])
                 start = self.sde.sample_prior(len(places), noise, features).to(self._calibrated)
                 dynamics = Dynamics(self.sde, self.field, noise, features)
-                end = integrate(dynamics, sampler, self.domain.locate(start), steps).x
+                end = integrate(dynamics, sampler, self.sde.domain.locate(start), steps).x
                 if not end.isfinite().all():
                     raise FloatingPointError("the score is NaN or infinite on a sample's path")
                 points[rows] = self.units.decode(end)
+                if self.domain is not self.sde.domain:  # a change of units can round across a wall
+                    points[rows] = self.domain.project(points[rows])
         return points.view(*batch, *self.domain.shape)
 
     @torch.inference_mode(False)
@@ -216,7 +225,7 @@ class ScoreModel(nn.Module):
         blur: float | None = None,
         seed: int | None = 0,
     ) -> Tensor:
-        """Log density in nats, against the domain's volume in the data's units.
+        """Log density in nats, against the domain's volume in the data's units; -inf beyond a wall.
 
         Args:
             tolerance: The error allowed to each integration step, in nats.
@@ -229,14 +238,15 @@ class ScoreModel(nn.Module):
             raise ValueError(f"tolerance must be positive, got {tolerance!r}")
         if probes is not None:
             require_count("probes", probes)
-        x, given, batch = self.check(x, condition, "x")
+        x, given, batch = self.check(x, condition, "x", anywhere=True)
+        inside = x.flatten(1)[:, 0].isfinite().nonzero()[:, 0].cpu()
         start = self._calibrated.new_zeros(1)
         if blur is not None and blur > self.sigma_range[0]:
             start = self._progress_at(blur, torch.Size())
         signal, noise = self.sde.signal(self.sde.time(start)), Noise.seeded(seed, self.device)
-        result = self._calibrated.new_empty(len(x))
+        result = self._calibrated.new_full((len(x),), -math.inf)
         with self.evaluating():
-            for rows in self.chunks(len(x)):
+            for rows in (inside[chunk] for chunk in self.chunks(len(inside))):
                 result[rows] = log_likelihood(
                     self.sde,
                     self.field,
@@ -268,7 +278,7 @@ class ScoreModel(nn.Module):
         """The score at the process's time `t`, as samplers and losses see it."""
         if self.frames is None:
             return self._plain_field(state, t, features)
-        return self.frames(self.domain, self._plain_field, state, t, features)
+        return self.frames(self.sde.domain, self._plain_field, state, t, features)
 
     def _plain_field(self, state: State, t: Tensor, features: Tensor | None) -> Tensor:
         x, sigma = self.sde.network_input(state.x, t, features), self.sde.sigma(t)
@@ -280,9 +290,11 @@ class ScoreModel(nn.Module):
             )
         return self.sde.to_score(state, self.objective.rescale(output), t)
 
-    def check(self, x: Any, condition: Any, name: str) -> tuple[Tensor, Tensor | None, torch.Size]:
+    def check(
+        self, x: Any, condition: Any, name: str, *, anywhere: bool = False
+    ) -> tuple[Tensor, Tensor | None, torch.Size]:
         """Valid points and their conditions, one pair a row, and the batch shape of the pairs."""
-        x, batch = as_points(x, self.domain, name)
+        x, batch = as_points(x, self.domain, name, anywhere=anywhere)
         given, given_batch = self._check_condition(condition, f"the condition of {name}")
         if given is None:
             return x, None, batch
@@ -298,7 +310,8 @@ class ScoreModel(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """Checked points in the model's units, on its device."""
-        return self.units.encode(x).to(self._calibrated.dtype)
+        z = self.units.encode(x).to(self._calibrated.dtype)
+        return z if self.domain is self.sde.domain else self.sde.domain.project(z)
 
     @property
     def copies(self) -> int:

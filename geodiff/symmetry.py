@@ -8,8 +8,26 @@ from torch import Tensor, nn
 from .conditions import Condition
 from .groups import Action, CoordinateAction, FlatAction, SymmetryGroup
 from .manifolds import Domain, FreeVectors, Matrices, Product, State, Vectors
+from .manifolds.domain import Standardised
 from .sde import Field, Process
 from .tensors import Noise, tile
+
+
+def centred(
+    domain: Domain, group: SymmetryGroup | None, movable: bool
+) -> tuple[Standardised, Tensor | None]:
+    """The domain that a model diffuses in, with the group's centre at 0; and that centre."""
+    centre = None if group is None else torch.tensor(group.centre or 0.0, dtype=torch.float64)
+    if centre is not None and centre.shape not in ((), domain.shape[-1:]):
+        raise ValueError(f"the centre {centre.tolist()} is not a point of {domain!r}")
+    standard = (type(domain) if movable else Domain).standardised(domain, centre)
+    moves = movable and (isinstance(domain.layout, FreeVectors) or standard.shift.any())
+    if centre is not None and centre.any() and not moves:
+        raise ValueError(
+            f"a centre off the origin needs flat space or a region of it, and a built-in process; "
+            f"this model is on {domain!r}"
+        )
+    return standard, centre
 
 
 def action_on(domain: Domain, group: SymmetryGroup) -> Action:
@@ -72,15 +90,6 @@ class FrameAverage(nn.Module):
         self.condition_action = None
         if condition is not None and condition.turns:
             self.condition_action = CoordinateAction(group, condition.size)
-        if group.centre is not None:
-            if len(group.centre) != domain.shape[-1]:
-                raise ValueError(f"the centre {group.centre} is not a point of {domain!r}")
-            movable = isinstance(domain.layout, FreeVectors) and process.standardises
-            if any(group.centre) and not movable:
-                raise ValueError(
-                    f"a centre off the origin needs Euclidean space and a built-in process, "
-                    f"not {domain!r} with {type(process).__name__}"
-                )
         if not isinstance(domain.layout, FreeVectors):
             self._require_isometry(group, process)
 
@@ -93,7 +102,10 @@ class FrameAverage(nn.Module):
             x = process.sample_prior(count, noise, None)
         orbit, v = self.action.orbit(x), noise.tangent(domain, domain.locate(x))
         if not domain.contains(orbit).all():
-            raise ValueError(f"{group!r} does not map {domain!r} to itself")
+            raise ValueError(
+                f"{group!r} does not map {domain!r} to itself; it turns about the origin, "
+                "unless it is given centre="
+            )
         if not torch.allclose(domain.norm(orbit, self.action.orbit(v)), domain.norm(x, v), 1e-2):
             raise ValueError(f"{group!r} does not keep the distances of {domain!r}")
 

@@ -60,12 +60,22 @@ def as_rows(values: Any, shape: tuple[int, ...], name: str) -> tuple[Tensor, tor
     return rows, batch
 
 
-def as_points(values: Any, domain: Domain, name: str) -> tuple[Tensor, torch.Size]:
-    """`as_rows` for points of a domain, with their rounding error projected away."""
+def as_points(
+    values: Any, domain: Domain, name: str, *, anywhere: bool = False
+) -> tuple[Tensor, torch.Size]:
+    """`as_rows` for points of a domain, with their rounding error projected away.
+
+    With `anywhere`, a point beyond a wall is no error, and comes back as NaN.
+    """
     rows, batch = as_rows(values, domain.shape, name)
-    problem = f"is not on {domain!r}{domain.layout.advice}"
-    require_rows(domain.contains(rows), rows, name, problem)
-    return domain.project(rows), batch
+    rows = rows.to(torch.promote_types(rows.dtype, domain.dtype))
+    good = domain.contains(rows)
+    if good.all():
+        return domain.project(rows), batch
+    beyond = domain.beyond_walls(rows)
+    require_rows(good | beyond, rows, name, f"is not on {domain!r}{domain.layout.advice}")
+    require_rows(good | anywhere, rows, name, f"lies outside {domain!r}")
+    return torch.full_like(rows, math.nan).index_put((good,), domain.project(rows[good])), batch
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

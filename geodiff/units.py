@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from .groups import Action
-from .manifolds import FreeVectors, Layout, Parts
-from .manifolds.layout import leaves
+from .manifolds import FreeVectors, Parts
+from .manifolds.domain import Standardised
+from .manifolds.layout import leaves, mask_of
 from .summary import without_outliers
 from .tensors import exact_dtype
 
@@ -20,18 +21,20 @@ class Units(nn.Module):
 
     All coordinates share the scale of the widest, except that a vector's much narrower columns,
     which are likely in other units, are stretched to an eighth of its width. In a product, each
-    flat factor has a scale of its own, and the other factors are left alone.
+    flat factor has a scale of its own, and the other factors are left alone. A bounded domain
+    chooses its own, whatever the data.
     """
 
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, layout: Layout, centre: list[float] | None = None) -> None:
+    def __init__(self, standard: Standardised, centre: Tensor | None) -> None:
         super().__init__()
-        self.layout, shape = layout, layout.shape
-        self.centre = torch.tensor(centre or 0.0, dtype=torch.float64)
-        self.register_buffer("shift", self.centre.expand(shape).clone())
-        self.register_buffer("scale", torch.ones(shape, dtype=torch.float64))
+        self.layout = standard.domain.layout
+        self.centre = torch.zeros((), dtype=torch.float64) if centre is None else centre
+        free = isinstance(self.layout, FreeVectors)
+        self.register_buffer("shift", standard.shift + free * self.centre)
+        self.register_buffer("scale", standard.scale.clone())
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""
@@ -76,7 +79,8 @@ class Units(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         """The least precision that holds decoded points."""
-        return exact_dtype(self.shift.abs(), self.scale)
+        free = mask_of(self.layout, FreeVectors).view_as(self.shift).to(self.shift.device)
+        return exact_dtype(self.shift.abs() * free, self.scale)
 
     @property
     def unit(self) -> float:

@@ -1,13 +1,21 @@
 """Where points live: `Domain`, the built-in domains and their heat kernels."""
 
 from .adapters import PoincareBall, from_geoopt
+from .box import Box
+from .constrained import Constrained
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
-from .layout import Angles, Directions, FreeVectors, Layout, Matrices, Parts, Vectors
+from .layout import Angles, Directions, Enclosed, FreeVectors, Layout, Matrices, Parts, Vectors
+from .polygon import Polygon
+from .polytopes import Polytope, Simplex
 from .positive_definite import PositiveDefinite
 from .product import Product
+from .reflection import metropolis, specular
+from .region import Region
 from .rotations import Rotations
+from .shells import Annulus, Ball
+from .spectrum import Spectrum
 from .sphere import Sphere
 from .stiefel import Stiefel
 from .surfaces import EmbeddedTorus, ZeroSet
@@ -15,9 +23,14 @@ from .torus import Torus
 
 __all__ = [
     "Angles",
+    "Annulus",
+    "Ball",
+    "Box",
+    "Constrained",
     "Directions",
     "Domain",
     "EmbeddedTorus",
+    "Enclosed",
     "Euclidean",
     "FreeVectors",
     "HeatKernel",
@@ -26,9 +39,14 @@ __all__ = [
     "Moved",
     "Parts",
     "PoincareBall",
+    "Polygon",
+    "Polytope",
     "PositiveDefinite",
     "Product",
+    "Region",
     "Rotations",
+    "Simplex",
+    "Spectrum",
     "Sphere",
     "State",
     "Stiefel",
@@ -36,4 +54,6 @@ __all__ = [
     "Vectors",
     "ZeroSet",
     "from_geoopt",
+    "metropolis",
+    "specular",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,6 +39,18 @@ class Moved(NamedTuple):
     carried: tuple[Tensor, ...]
 
 
+class Standardised(NamedTuple):
+    """The domain of z, where a point of the user's domain is shift + scale * z."""
+
+    domain: "Domain"
+    shift: Tensor
+    scale: Tensor
+
+
+Reflection = Callable[["Domain", State, Tensor], State]
+"""Where a walker ends that takes a step, which may run into a wall."""
+
+
 class Domain(geoopt.Manifold):
     """A space that points live in. Points and tangents are tensors of shape (..., *shape).
 
@@ -51,11 +64,13 @@ class Domain(geoopt.Manifold):
         dim: The intrinsic dimension.
         layout: What the coordinates mean, for default networks, actions, readers and plots.
         heat_kernel: The exact transition of Brownian motion, where one is known.
+        dtype: The least precision that holds its points.
     """
 
     name = "Domain"
     reversible = False
     heat_kernel: HeatKernel | None = None
+    dtype = torch.float32
     _projects_straight = False
 
     def __init__(
@@ -159,10 +174,18 @@ class Domain(geoopt.Manifold):
     def _survey(self) -> survey.Survey | None:
         """None unless this is a bounded surface, with the ambient metric, in a few coordinates."""
         size = math.prod(self.shape)
-        if not self.dim < size <= survey.MOST_COORDINATES or not self._has_ambient_metric:
+        if not self._can_be_surveyed:
             return None
         box = survey.bounding_box(lambda x: self.project(x.view(-1, *self.shape)).flatten(1), size)
-        return None if box is None else survey.Survey(self._nearest, self.dim, *box)
+        return None if box is None else self._survey_within(*box)
+
+    def _survey_within(self, low: Tensor, high: Tensor) -> survey.Survey | None:
+        return survey.Survey(self._nearest, self.dim, low, high) if self._can_be_surveyed else None
+
+    @property
+    def _can_be_surveyed(self) -> bool:
+        few = self.dim < math.prod(self.shape) <= survey.MOST_COORDINATES
+        return few and self._has_ambient_metric
 
     @property
     def _has_ambient_metric(self) -> bool:
@@ -189,6 +212,18 @@ class Domain(geoopt.Manifold):
         rounding = 4 * torch.finfo(torch.float32).eps * x.abs().flatten(-self.ndim).amax(-1)
         return gap <= rounding.clamp(min=tolerance * self.length_scale)
 
+    def beyond_walls(self, x: Tensor) -> Tensor:
+        """Whether each point would belong but for a wall, so that its density is 0."""
+        return x.new_zeros(x.shape[: -self.ndim], dtype=torch.bool)
+
+    def standardised(self, fixed: Tensor | None) -> Standardised:
+        """The form that a model diffuses in, near 0 and about as wide in every coordinate.
+
+        Under a symmetry, its `fixed` point should become 0, and no coordinate be stretched.
+        """
+        zeros = torch.zeros(self.shape, dtype=torch.float64)
+        return Standardised(self, zeros, zeros + 1)
+
     def locate(self, x: Tensor) -> State:
         """The state at the coordinates `x`."""
         return State(x)
@@ -198,13 +233,20 @@ class Domain(geoopt.Manifold):
         return self.move(self.locate(x), v).state.x
 
     def walk(
-        self, x: Tensor, sigma: float, steps: int, *, generator: torch.Generator | None = None
+        self,
+        x: Tensor,
+        sigma: float,
+        steps: int,
+        *,
+        reflection: Reflection | None = None,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
         """The end of a geodesic random walk from `x`, of total variance sigma^2 a dimension."""
         state = self.locate(x)
         for _ in range(require_count("steps", steps)):
             noise = torch.randn(x.shape, generator=generator, dtype=x.dtype, device=x.device)
-            state = self.move(state, sigma / steps**0.5 * self.random_tangent(state, noise)).state
+            v = sigma / steps**0.5 * self.random_tangent(state, noise)
+            state = reflection(self, state, v) if reflection else self.move(state, v).state
         return state.x
 
     def tangent_at(self, state: State, v: Tensor) -> Tensor:
@@ -287,6 +329,12 @@ class Domain(geoopt.Manifold):
     ) -> tuple[bool, str | None]:
         tangent = torch.allclose(self.to_tangent(x, u), u, atol=atol, rtol=rtol)
         return tangent, None if tangent else f"a vector is not tangent to {self!r}"
+
+
+def precision_for(low: Tensor, high: Tensor) -> torch.dtype:
+    """float32, unless a box is so far from 0 that rounding would show against its size."""
+    far = torch.maximum(low.abs(), high.abs()) > 50 * (high - low).where(high > low, torch.inf)
+    return torch.float64 if far.any() else torch.float32
 
 
 def require_length(name: str, value: Any) -> float:

@@ -25,6 +25,13 @@ class FreeVectors(Vectors):
 
 
 @dataclass(frozen=True)
+class Enclosed(Vectors):
+    """Cartesian coordinates of a point within walls."""
+
+    advice: str = ""
+
+
+@dataclass(frozen=True)
 class Directions(Vectors):
     """Cartesian coordinates of a fixed length. Three of them have a latitude and longitude."""
 

@@ -21,7 +21,11 @@ def linked(domain: "Domain", x: Tensor, y: Tensor) -> Tensor:
     state, rows = domain.locate(x), torch.arange(len(x), device=x.device)
     for _ in range(_SHOTS):
         if len(rows):
-            state = domain.move(state, domain.tangent_at(state, y[rows] - state.x)).state
+            chord = y[rows] - state.x
+            aim = domain.tangent_at(state, chord)
+            # Going the chord's whole length carries a shot over a sharp edge.
+            stretch = (_norm(chord) / _norm(aim)).nan_to_num(1).clamp(max=3)
+            state = domain.move(state, (aim.movedim(0, -1) * stretch).movedim(-1, 0)).state
             short = (_norm(y[rows] - state.x) > enough[rows]).nonzero()[:, 0]
             state, rows = state.select(short), rows[short]
     return torch.ones_like(enough, dtype=torch.bool).index_fill(0, rows, False)

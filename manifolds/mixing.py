@@ -57,7 +57,7 @@ def mixing_length(domain: "Domain") -> float:
 
 def require_one_piece(domain: "Domain", data: Tensor) -> None:
     """Refuse a domain of few dimensions in which `data` and uniform points cannot all be linked."""
-    if domain.dim > 3:
+    if domain.dim > 3:  # points stand too far apart to be linked, and `mixing_length` must tell
         return
     uniform = domain.sample_uniform(_WALKERS, generator=torch.Generator().manual_seed(0))
     x = torch.cat([uniform, data[:: 1 + 4 * len(data) // _WALKERS].to(uniform)])

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .domain import Domain, Moved, State
+from .domain import Domain, Moved, Standardised, State
 from .heat_kernel import HeatKernel
 from .layout import Parts
 
@@ -33,6 +33,8 @@ class Product(Domain):
         self.factors = factors
         self._held = nn.ModuleList(factors)  # so that they follow the product to a device
         self.sizes = [math.prod(factor.shape) for factor in factors]
+        if any(factor.dtype == torch.float64 for factor in factors):
+            self.dtype = torch.float64
         if all(factor.heat_kernel for factor in factors):
             self.heat_kernel = ProductKernel(self)
 
@@ -75,6 +77,15 @@ class Product(Domain):
 
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
         return torch.stack([*self.each(lambda f, x: f.contains(x, tolerance=tolerance), x)]).all(0)
+
+    def beyond_walls(self, x: Tensor) -> Tensor:
+        return torch.stack([*self.each(lambda f, x: f.beyond_walls(x), x)]).any(0)
+
+    def standardised(self, fixed: Tensor | None) -> Standardised:
+        origin = None if fixed is None else torch.zeros((), dtype=torch.float64)
+        factors, shifts, scales = zip(*(f.standardised(origin) for f in self.factors), strict=True)
+        domain = self if factors == self.factors else Product(*factors)
+        return Standardised(domain, self.join(*shifts), self.join(*scales))
 
     def project(self, x: Tensor) -> Tensor:
         return self.join(*self.each(lambda f, x: f.project(x), x))

@@ -5,7 +5,7 @@ import math
 import geoopt
 import pytest
 import torch
-from toys import Interval, OwnSphere, StretchedCircle, TwoChartCircle, peanut
+from toys import L_ROOM, Interval, OwnSphere, StretchedCircle, TwoChartCircle, circle, peanut
 from truth import shaken
 
 import geodiff as gd
@@ -27,6 +27,19 @@ DOMAINS = [
     gd.Product(gd.Rotations(), gd.Euclidean(3), gd.Torus(2)),
     gd.Product(gd.Sphere(2), gd.Torus(1)),
     gd.from_geoopt(geoopt.Lorentz(), 3),
+    gd.Box([0, -1], [3, 1]),
+    gd.Box(0, 1, shape=(2, 3)),
+    gd.Ball(3, 2.0, centre=[1, 0, 0]),
+    gd.Annulus(0.25, 1),
+    gd.Polytope([[-1, 0], [0, -1], [1, 3]], [0, 0, 3]),
+    gd.Simplex(3),
+    gd.Polygon(L_ROOM, holes=[circle(0.2, 5) + 0.5]),
+    gd.Polygon(circle(1, 200), holes=[circle(0.3, 50)]),
+    gd.Constrained(gd.Sphere(2), lambda x: 0.5 - x[:, 2]),
+    gd.Constrained(gd.Euclidean(2), lambda x: (x**4).sum(1) - 1),
+    gd.Constrained(gd.Box([0, 0], [1, 1]), lambda x: 0.3 - x.norm(dim=1), lipschitz=1),
+    gd.Constrained(gd.Torus(2), lambda x: x.cos().sum(1) - 0.5),
+    gd.Product(gd.Ball(2), gd.Torus(1)),
     OwnSphere(),
     StretchedCircle(),
     TwoChartCircle(),
@@ -49,7 +62,7 @@ def test_nothing_exported_escapes_the_contracts():
     exported = {getattr(m, name) for m in (gd, gd.manifolds, gd.groups) for name in m.__all__}
     classes = {each for each in exported if isinstance(each, type)}
     bound = {each for each in classes if issubclass(each, gd.Domain | gd.SymmetryGroup)}
-    assert bound - {type(each) for each in DOMAINS + GROUPS} == {gd.Domain}
+    assert bound - {type(each) for each in DOMAINS + GROUPS} == {gd.Domain, gd.manifolds.Region}
 
 
 def planted(**methods):

@@ -36,6 +36,10 @@ def folder(tmp_path, monkeypatch):
         "orientations --seconds 0.3",
         "torus_walk --walkers 500",
         "divergence",
+        "reflected_checkerboard --points 300 --seconds 0.1",
+        "reflected_walk --walkers 500",
+        "proportions --seconds 0.3",
+        "own_region --pixels 500 --seconds 0.3",
     ],
 )
 def test_example_draws_its_picture(command, folder, monkeypatch):

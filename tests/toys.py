@@ -157,6 +157,14 @@ class OwnSphere(gd.Domain):
         return x / x.norm(dim=-1, keepdim=True)
 
 
+L_ROOM = [[0, 0], [2, 0], [2, 1], [1, 1], [1, 2], [0, 2]]
+
+
+def circle(radius, n):
+    angles = torch.arange(n).double() * 2 * math.pi / n
+    return radius * torch.stack([angles.cos(), angles.sin()], 1)
+
+
 def peanut(x):
     """Two unequal lobes, with a waist of negative curvature between them."""
     along = x[..., 0]

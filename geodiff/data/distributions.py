@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..groups import Cyclic
-from ..manifolds import Domain, Sphere
+from ..groups import Cyclic, Dihedral, SymmetryGroup
+from ..manifolds import Annulus, Domain, Sphere
 from ..manifolds.domain import require_count
 from ..tensors import Noise, as_points, as_rows, as_tensor
 from .geography import from_lat_lon, to_lat_lon
@@ -24,8 +24,10 @@ class Distribution(ABC):
 
     def log_prob(self, x: Any) -> Tensor:
         """Log density in nats, against the domain's volume."""
-        rows, batch = as_points(x, self.domain, "x")
-        return self._log_density(rows).to(rows.dtype).view(batch)
+        rows, batch = as_points(x, self.domain, "x", anywhere=True)
+        inside = rows.flatten(1)[:, 0].isfinite()
+        found = self._log_density(rows[inside]).to(rows.dtype)
+        return rows.new_full(inside.shape, -math.inf).index_put((inside,), found).view(batch)
 
     @abstractmethod
     def _draw(self, n: int, noise: Noise) -> Tensor: ...
@@ -102,33 +104,38 @@ def _widths_and_weights(widths: Any, weights: Any, count: int) -> tuple[Tensor, 
     return widths, weights / weights.sum()
 
 
-class _TwoLevelSphere(Distribution):
+class _TwoLevel(Distribution):
     """Height 1 on a pattern and `floor` off it, normalised."""
 
-    def __init__(self, pattern_area: float, floor: float, turns: int) -> None:
+    def __init__(
+        self, domain: Domain, symmetry: SymmetryGroup, pattern_area: float, floor: float
+    ) -> None:
         if not 0 < floor <= 1:
             raise ValueError(f"floor must be above 0 and at most 1, got {floor!r}")
-        self.domain, self.floor, self.symmetry = Sphere(2), floor, Cyclic(turns)
-        off_pattern = floor * (4 * math.pi - pattern_area)
+        self.domain, self.floor, self.symmetry = domain, floor, symmetry
+        off_pattern = floor * (domain.volume - pattern_area)
         self._mass = pattern_area + off_pattern
         self.entropy = math.log(self._mass) - off_pattern / self._mass * math.log(floor)
 
     @abstractmethod
     def _on_pattern(self, x: Tensor) -> Tensor: ...
 
+    def _height(self, x: Tensor) -> Tensor:
+        return self.floor + (1 - self.floor) * self._on_pattern(x).to(x.dtype)
+
     def _log_density(self, x: Tensor) -> Tensor:
-        return ~self._on_pattern(x) * math.log(self.floor) - math.log(self._mass)
+        return self._height(x).log() - math.log(self._mass)
 
     def _draw(self, n: int, noise: Noise) -> Tensor:
         kept, count = [], 0
         while count < n:
             x = self.domain.sample_uniform(2**16, generator=noise.generator)
-            kept.append(x[self._on_pattern(x) | (noise.uniform(len(x)) < self.floor)])
+            kept.append(x[noise.uniform(len(x)) < self._height(x)])
             count += len(kept[-1])
         return torch.cat(kept)[:n]
 
 
-class DottedSphere(_TwoLevelSphere):
+class DottedSphere(_TwoLevel):
     """Two bands of `dots` discs, of angular `radius`, at latitudes of 30 degrees north and south.
 
     `symmetry` is its group, and `entropy` its exact entropy in nats.
@@ -139,7 +146,9 @@ class DottedSphere(_TwoLevelSphere):
         half_gap = math.asin(math.cos(latitude) * math.sin(math.pi / max(dots, 2)))
         if not 0 < radius <= min(latitude, half_gap):
             raise ValueError(f"{dots} dots of radius {radius} are empty or overlap")
-        super().__init__(4 * math.pi * dots * (1 - math.cos(radius)), floor, dots)
+        super().__init__(
+            Sphere(2), Cyclic(dots), 4 * math.pi * dots * (1 - math.cos(radius)), floor
+        )
         self._latitude, self._spacing, self._radius = latitude, 2 * math.pi / dots, radius
 
     def _on_pattern(self, x: Tensor) -> Tensor:
@@ -149,7 +158,7 @@ class DottedSphere(_TwoLevelSphere):
         return self.domain.dist(x, nearest) <= self._radius
 
 
-class CheckerboardSphere(_TwoLevelSphere):
+class CheckerboardSphere(_TwoLevel):
     """High where cos(bands x colatitude) cos(k x longitude) >= 0.
 
     k is `base` x 2^`doublings` at the equator, and halves `doublings` - 1 times toward each
@@ -162,10 +171,34 @@ class CheckerboardSphere(_TwoLevelSphere):
         self._bands, self._base = require_count("bands", bands), require_count("base", base)
         self._doublings = require_count("doublings", doublings)
         # Every circle of latitude is half high and half low.
-        super().__init__(2 * math.pi, floor, 2 * base)
+        super().__init__(Sphere(2), Cyclic(2 * base), 2 * math.pi, floor)
 
     def _on_pattern(self, x: Tensor) -> Tensor:
         latitude, longitude = to_lat_lon(x)
         halvings = (2 * self._doublings * latitude.abs() / math.pi).floor()
         frequency = self._base * 2 ** (self._doublings - halvings.clamp(max=self._doublings - 1))
         return (self._bands * (math.pi / 2 - latitude)).cos() * (frequency * longitude).cos() >= 0
+
+
+class RadialCheckerboard(_TwoLevel):
+    """On `Annulus(0.25, 1)`, high where c = cos(5 angle) cos(5 pi radius) > 0.
+
+    With `smoothing`, the step at c = 0 becomes sigmoid(c / smoothing). `symmetry` is its group,
+    and `entropy` its entropy in nats.
+    """
+
+    def __init__(self, smoothing: float = 0.0, floor: float = 0.01) -> None:
+        if not smoothing >= 0:
+            raise ValueError(f"smoothing must be at least 0, got {smoothing!r}")
+        domain, self._smoothing = Annulus(0.25, 1.0), smoothing
+        # Every circle is half high and half low, smoothed or not.
+        super().__init__(domain, Dihedral(5), domain.volume / 2, floor)
+        if smoothing:
+            shares = (torch.arange(1000).double() + 0.5) / 1000
+            points = torch.polar((1 / 16 + shares * 15 / 16).sqrt()[:, None], shares * math.pi / 5)
+            log_density = self._log_density(torch.view_as_real(points))
+            self.entropy = -float((log_density.exp() * log_density).mean()) * domain.volume
+
+    def _on_pattern(self, x: Tensor) -> Tensor:
+        wave = (5 * x[..., 1].atan2(x[..., 0])).cos() * (5 * math.pi * x.norm(dim=-1)).cos()
+        return (wave / self._smoothing).sigmoid() if self._smoothing else wave > 0

@@ -22,3 +22,8 @@ def to_lat_lon(points: Tensor) -> tuple[Tensor, Tensor]:
     """Of points on a sphere of any radius."""
     x, y, z = points.unbind(-1)
     return torch.atan2(z, torch.hypot(x, y)), torch.atan2(y, x)
+
+
+def radius_of(globe: Domain) -> float:
+    assert isinstance(globe.layout, Directions)
+    return globe.layout.radius

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Angles, Domain, FreeVectors
+from ..manifolds.torus import wrap
 from ..storage import PathLike, replacing
 from ..tensors import as_points, as_rows, exact_dtype, require_rows
 from .columns import DEGREES, RADIANS, Columns, choose_columns, hemisphere_signs
-from .geography import from_lat_lon, is_globe, to_lat_lon
+from .geography import from_lat_lon, is_globe, radius_of, to_lat_lon
 from .table import Table, words
 
 _TURN = 2 * math.pi + 1e-3
@@ -56,7 +57,7 @@ def read_points(
 
     if is_globe(domain) and values.shape[1] == 2:
         in_degrees = _in_degrees(path, degrees, names, _lat_lon_look_like_degrees(values))
-        values = domain.project(_on_globe(path, values, in_degrees, table, places))
+        values = radius_of(domain) * _on_globe(path, values, in_degrees, table, places)
     elif values.shape[1] != size:
         raise ValueError(
             f"{path} gives {values.shape[1]} numbers a row, and {domain!r} needs {size}; "
@@ -67,7 +68,7 @@ def read_points(
         if _in_degrees(path, degrees, names, large):
             require_rows(values.abs().amax(1) <= 720, values, str(path), "is over two turns")
             values = values.deg2rad()
-        values = domain.project(values)
+        values = wrap(values)
 
     values = values.reshape(-1, *domain.shape)
     problem = f"is not on {domain!r}; if these are the wrong columns, choose others with columns="
@@ -75,7 +76,7 @@ def read_points(
     points = domain.project(values)
     if isinstance(domain.layout, FreeVectors):
         return _compact(points)
-    return domain.project(points.float())  # rounding can step off the domain
+    return domain.project(points.to(domain.dtype))  # rounding can step off the domain
 
 
 def read_columns(

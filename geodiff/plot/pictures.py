@@ -52,7 +52,7 @@ def density(
     )
     places, side = shown.pixels(pixels)
     points = shown.lift(places)
-    inside = points.isfinite().all(-1)
+    inside = _shown(points, model.domain)
     values = torch.full(inside.shape, math.nan)
     if isinstance(model, ScoreModel):
         blur = min(0.4 * side * shown.unit, model.sigma_range[1])
@@ -143,7 +143,7 @@ def score_field(
     dots = _some(model, condition) if data is None else _rows(data, domain)
     shown = _view_of(domain, dots, view, coastlines)
     places, side = shown.pixels(arrows)
-    places = places[shown.lift(places).isfinite().all(-1)]
+    places = places[_shown(shown.lift(places), domain)]
     points = shown.lift(places)
     score = model.score(points, sigma, condition=condition)
     length = domain.norm(points, score, keepdim=True).clamp(min=1e-30)
@@ -193,6 +193,11 @@ def _view_of(domain: Domain, points: Tensor, view: ViewName, coastlines: bool) -
             "any two angles of a torus"
         )
     return AngleSquare() if isinstance(domain.layout, Angles) else Plane(domain, points)
+
+
+def _shown(points: Tensor, domain: Domain) -> Tensor:
+    finite = points.isfinite().all(-1)
+    return finite.index_put((finite,), domain.contains(points[finite]))
 
 
 def _rows(points: Any, domain: Domain) -> Tensor:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 from torch import Tensor
 
-from ..data.geography import from_lat_lon, to_lat_lon
+from ..data.geography import from_lat_lon, radius_of, to_lat_lon
 from ..manifolds import Domain
 from ..manifolds.torus import wrap
 
@@ -55,7 +55,6 @@ class View(ABC):
 
 class Plane(View):
     def __init__(self, domain: Domain, points: Tensor) -> None:
-        self.domain = domain
         if domain.compact:
             points = domain.sample_uniform(10_000, generator=torch.Generator().manual_seed(0))
         self.limits = _around(points)
@@ -64,7 +63,7 @@ class Plane(View):
         return points
 
     def lift(self, places: Tensor) -> Tensor:
-        return places.where(self.domain.contains(places)[..., None], math.nan)
+        return places
 
     @property
     def aspect(self) -> float:
@@ -112,7 +111,7 @@ class WorldMap(View):
 
     def lift(self, places: Tensor) -> Tensor:
         longitude, latitude = places.deg2rad().unbind(-1)
-        return self.domain.project(from_lat_lon(latitude, longitude))
+        return radius_of(self.domain) * from_lat_lon(latitude, longitude)
 
     def decorate(self, ax: Axes) -> None:
         if self.coastlines:

@@ -121,7 +121,7 @@ class Brownian(Process):
     def prior_log_prob(self, x: Tensor, condition: Tensor | None) -> Tensor:
         return base_log_prob(self.domain, self.prior_std, x)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any] | None:
         return {"sigma_min": self.sigma_min, "sigma_max": self.sigma_max}
 
 

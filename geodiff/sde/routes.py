@@ -25,7 +25,7 @@ def best_route(process: Process, domain: Domain) -> Process:
         route = Factorwise
     elif domain.compact or isinstance(domain.layout, FreeVectors):
         route = Brownian if domain.heat_kernel else RandomWalk
-    return route(**process.settings()).on(domain)
+    return route(process.sigma_min, process.sigma_max).on(domain)
 
 
 class Factorwise(Brownian):

@@ -8,9 +8,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..manifolds import Domain, State
-from ..manifolds.domain import require_count
+from ..manifolds import Domain, Region, State
+from ..manifolds.domain import Reflection, require_count
 from ..manifolds.mixing import require_one_piece
+from ..manifolds.reflection import as_reflection, metropolis
 from ..summary import Summary
 from ..tensors import Noise, per_row
 from .brownian import Brownian
@@ -19,6 +20,7 @@ from .process import Perturbed, both_ways
 
 _LAST_STEP = 0.3  # of the domain's feature size; curvature biases the target by its square over 3
 _EARLY_STEP = 2  # last steps; these bias nothing but the walk's pace
+_WALL_MARGIN = 0.01  # of the region's size, within which the whole score may be made zero
 _MATCHED_WALKERS = 2**16
 
 
@@ -31,6 +33,10 @@ class RandomWalk(Brownian):
 
     Args:
         steps: The most steps before the last. Rows with little noise take fewer.
+        reflection: What those steps do at a wall: "specular", "metropolis", or a function. The last
+            is always specular, since a refused step has no velocity to learn from.
+        wall: What of the score vanishes at a region's wall: its "normal" part, or the "whole".
+        stop_early: If false, the noise always runs on until it is uniform.
     """
 
     draws = 2
@@ -40,10 +46,21 @@ class RandomWalk(Brownian):
     prior: MatchedPrior | None
 
     def __init__(
-        self, sigma_min: float | None = None, sigma_max: float | None = None, *, steps: int = 16
+        self,
+        sigma_min: float | None = None,
+        sigma_max: float | None = None,
+        *,
+        steps: int = 16,
+        reflection: str | Reflection = "specular",
+        wall: str = "normal",
+        stop_early: bool = True,
     ) -> None:
         super().__init__(sigma_min, sigma_max)
         self.steps = require_count("steps", steps)
+        if wall not in ("normal", "whole"):
+            raise ValueError(f"wall must be 'normal' or 'whole', got {wall!r}")
+        self._options = {"reflection": reflection, "wall": wall, "stop_early": stop_early}
+        self._reflect = as_reflection(reflection)
         # A domain's length scale may be a measurement, which a saved model must not repeat.
         self.register_buffer("length", torch.ones(()))
         self.register_buffer("stops_early", torch.tensor(False))
@@ -53,7 +70,7 @@ class RandomWalk(Brownian):
     def on(self, domain: Domain) -> Self:
         sized = copy.deepcopy(self)
         sized.length.fill_(domain.length_scale)
-        if domain.compact and domain.dim in LANDMARKS:
+        if self._options["stop_early"] and domain.compact and domain.dim in LANDMARKS:
             sized.prior = MatchedPrior(domain)
         return super(RandomWalk, sized).on(domain)
 
@@ -95,6 +112,13 @@ class RandomWalk(Brownian):
     def mixing_length(self) -> Tensor | float | None:
         return self.length if self.domain.compact else None
 
+    def to_score(self, state: State, output: Tensor, t: Tensor) -> Tensor:
+        domain = self.domain
+        if self._options["wall"] == "normal" or not isinstance(domain, Region):
+            return super().to_score(state, output, t)
+        room = (domain.clearance(state.x) / (2 * domain.length_scale) - _WALL_MARGIN).clamp(0, 1)
+        return domain.tangent_at(state, output) * per_row(room * self.score_scale(t), output)
+
     def perturb(
         self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
     ) -> Perturbed:
@@ -106,6 +130,8 @@ class RandomWalk(Brownian):
     def _walk(self, x0: Tensor, variance: Tensor, noise: Noise) -> State:
         most = math.inf if self.mixing_length is None else super()._top(1.0) ** 2
         variance, stride = variance.clamp(0, most), _EARLY_STEP * _LAST_STEP * self._feature_size()
+        if self._reflect is metropolis:  # refusals slow a walk in proportion to its step
+            stride /= 4
         counts = (variance / stride**2).ceil().clamp(max=self.steps)
         sizes = (variance / counts.clamp(min=1)).sqrt()
 
@@ -115,11 +141,16 @@ class RandomWalk(Brownian):
             state.put(rows, self._step(state.select(rows), sizes[rows], noise))
         return state
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"steps": self.steps}
+    def settings(self) -> dict[str, Any] | None:
+        if callable(self._options["reflection"]):
+            return None
+        return (super().settings() or {}) | {"steps": self.steps} | self._options
 
     def _require_suits(self, domain: Domain) -> None:
         self._require_prior(domain)
+        plain = self._reflect is not metropolis and self._options["wall"] == "normal"
+        if not plain and not isinstance(domain, Region):
+            raise ValueError(f"reflection= and wall= are for regions, and {domain!r} is not one")
 
     def _top(self, spread: float) -> float:
         return self.prior.sigma if self.prior and self.stops_early else super()._top(spread)
@@ -129,7 +160,7 @@ class RandomWalk(Brownian):
 
     def _step(self, state: State, size: Tensor, noise: Noise) -> State:
         state, size = self._settle(state, size, noise)
-        return self.domain.move(state, self._kick(state, size, noise)).state
+        return self._reflect(self.domain, state, self._kick(state, size, noise))
 
     def _settle(self, state: State, size: Tensor, noise: Noise) -> tuple[State, Tensor]:
         """The drift's part of a step of this size, and the size of the kick that completes it."""

@@ -49,7 +49,7 @@ def smoothed_from_the_start(model: ScoreModel) -> bool:
 
 def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     """For training points in the model's units, or None if there are too many to need it."""
-    domain, n = model.domain, len(points)
+    domain, n = model.sde.domain, len(points)
     most = _MOST_POINTS if domain.dim <= _LOW_DIMENSIONS else (_MOST_SEARCH / domain.dim) ** 0.5
     if n < 3 or model.copies * n > most:
         return None
@@ -86,7 +86,7 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
 
 def _log_room(model: ScoreModel) -> float:
     """The domain's log volume, with each factor of a product in its own units."""
-    domain = model.domain
+    domain = model.sde.domain
     if isinstance(domain, Product):
         return sum(f.log_volume - f.dim * math.log(f.length_scale) for f in domain.factors)
     return domain.log_volume

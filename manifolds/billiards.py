@@ -1,0 +1,63 @@
+"""Paths that reflect at every wall on their way."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from .domain import Moved, State
+from .region import Region
+
+_MOST_BOUNCES = 256  # a path that skims a curved wall for longer stops where it is
+
+
+class Billiard(Region):
+    """A region that says where a path first meets a wall."""
+
+    _traced_in: torch.dtype | None = torch.float64  # so that no path slips between two walls
+
+    @abstractmethod
+    def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The share of `v` that each row may go, and the outward gradient of a wall met there."""
+
+    def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
+        given = torch.broadcast_tensors(state.x, v, *carried)
+        start, *vectors = (each.reshape(-1, *self.shape) for each in given)
+        traced = self._traced_in or start.dtype
+        chart = None if state.chart is None else state.chart.expand(given[0].shape[: -self.ndim])
+        origin = State(start, None if chart is None else chart.flatten())
+        end, ends = self._bounce(
+            State(start.to(traced), origin.chart), torch.stack(vectors).to(traced)
+        )
+
+        end = State(end.x.to(start.dtype), end.chart)
+        rounded_out = (~self.inside(end.x) & end.x.flatten(1).isfinite().all(1)).nonzero()[:, 0]
+        if len(rounded_out):
+            end.put(rounded_out, self.locate(self.project(end.x[rounded_out])))
+            stuck = rounded_out[~self.inside(end.x[rounded_out])]
+            end.put(stuck, origin.select(stuck))
+        velocity, *rest = (each.to(start.dtype).view_as(given[0]) for each in ends)
+        end_chart = None if end.chart is None or chart is None else end.chart.view_as(chart)
+        return Moved(State(end.x.view_as(given[0]), end_chart), velocity, tuple(rest))
+
+    def _bounce(self, state: State, vectors: Tensor) -> tuple[State, Tensor]:
+        """The ends of the billiard paths along the first of the stacked vectors, and all there."""
+        rows = torch.arange(len(state.x), device=state.x.device)
+        end, ends = state.select(rows), vectors.clone()
+        left = state.x.new_ones(len(rows), *[1] * self.ndim)
+        for _ in range(_MOST_BOUNCES):
+            share, wall = self._first_hit(state, left * vectors[0])
+            share = share.view_as(left)
+            moved = self.base.move(state, share * left * vectors[0], *vectors)
+            state, vectors = moved.state, torch.stack(moved.carried)
+            end.put(rows, state)
+            ends[:, rows] = vectors
+            hit = (share.flatten() < 1).nonzero()[:, 0]
+            if not len(hit):
+                break
+            state, vectors, wall = state.select(hit), vectors[:, hit], wall[hit]
+            rows, left = rows[hit], (left * (1 - share))[hit]
+            normal, axes = self._normals(state, wall), tuple(range(-self.ndim, 0))
+            square = (normal * wall).sum(axes, keepdim=True).clamp(min=1e-30)
+            vectors = vectors - 2 * (vectors * wall).sum(axes, keepdim=True) / square * normal
+        return end, ends

@@ -1,0 +1,185 @@
+"""A region given by inequalities, on any base."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import enclosure
+from .billiards import Billiard
+from .domain import Domain, State, require_length
+from .layout import FreeVectors
+from .region import Region
+from .tracing import pull_back
+
+Constraint = Callable[[Tensor], Tensor]
+
+_RESOLUTION, _CERTIFIED_RESOLUTION = 0.01, 2e-5  # length scales
+_PROBES_AT_ONCE, _MOST_PROBES = 2**15, 256  # in all, and for one path
+_SECTIONS = 24
+
+
+class Constrained(Billiard):
+    """The points of `base` at which every constraint is at most 0.
+
+    Args:
+        base: A compact domain, or `Euclidean` if the constraints enclose a bounded part of it.
+        constraint: A function, or a list of them, from points (n, *shape) to values (n,) or
+            (n, m), in torch's operations. It need not be a distance, but its gradient must not
+            vanish on its wall. Walls that meet in a corner do best as separate values.
+        lipschitz: A bound on how fast any value changes with distance. With it, a path cannot
+            step over a wall, however thin.
+        resolution: Without that bound, a path is tested at intervals of this length, and may step
+            over a thinner wall. The default is a hundredth of `length_scale`.
+        dtype: Of the points that `constraint` is given. The default is the base's.
+    """
+
+    name = "Constrained"
+    _traced_in = None
+
+    def __init__(
+        self,
+        base: Domain,
+        constraint: Constraint | Sequence[Constraint],
+        *,
+        lipschitz: float | None = None,
+        resolution: float | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if not isinstance(base, Domain):
+            raise TypeError(f"base must be a Domain, such as Euclidean(2); got {base!r}")
+        functions = [constraint] if callable(constraint) else list(constraint)
+        dtype = dtype or base.dtype
+
+        def values(x: Tensor) -> Tensor:
+            each = [function(x.to(dtype)) for function in functions]
+            if not all(isinstance(v, Tensor) and v.shape[:1] == x.shape[:1] for v in each):
+                raise ValueError("a constraint must give a tensor with one row for each point")
+            return torch.cat([v.reshape(len(x), math.prod(v.shape[1:])) for v in each], 1)
+
+        found = enclosure.enclose(base, values, dtype)
+        curved = {} if isinstance(base.layout, FreeVectors) else {"layout": base.layout}
+        super().__init__(base, found.bounds, found.volume, **curved)
+        self.values, self.dtype, self._enclosure = values, dtype, found
+        self._stretches = getattr(base, "_stretches", True)
+        # What rounding a point can add to each value.
+        slopes = self._gradients(found.points.to(dtype))[1].flatten(2).norm(dim=2)
+        self._slack = 2 * self._margin(dtype) * slopes.nanmedian(0).values
+        self.lipschitz = None if lipschitz is None else require_length("lipschitz", lipschitz)
+        share = _RESOLUTION if lipschitz is None else _CERTIFIED_RESOLUTION
+        default = max(share * self.length_scale, 2 * self._margin(dtype))
+        self.resolution = require_length("resolution", resolution or default)
+
+    def inside(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, *self.shape)
+        within = self._excess(rows) <= 0
+        if isinstance(self.base, Region):
+            within &= self.base.inside(rows)
+        return within.view(x.shape[: -self.ndim])
+
+    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+        low, high = (end.to(x.device) for end in self.bounds)
+        searched = ((x >= low) & (x <= high)).flatten(-self.ndim).all(-1) | self.base.compact
+        return searched & super().contains(x, tolerance=tolerance)
+
+    def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """A value over its slope is the distance to first order, which is all that a wall needs."""
+        values, gradients = self._gradients(x)
+        normals = self._normals(self.locate(x), gradients.transpose(0, 1)).transpose(0, 1)
+        least = (1e-6 * values.detach() / self.length_scale) ** 2 + 1e-30
+        slopes = ((normals * gradients).flatten(2).sum(2) + least).sqrt()
+        distances = -(values + self._slack.to(values)) / slopes
+        gradients = gradients / slopes.view(*slopes.shape, *[1] * self.ndim)
+        if not isinstance(self.base, Region):
+            return distances, gradients
+        base_distances, base_gradients = self.base.walls(x)
+        return torch.cat([distances, base_distances], 1), torch.cat([gradients, base_gradients], 1)
+
+    def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
+        found = self._enclosure
+        return self._by_rejection(lambda n: found.propose(n, generator), found.share, n)
+
+    def settings(self) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"Constrained({self.base!r}, ...)"
+
+    def _in_units(self, shift: Tensor, scale: Tensor) -> "Constrained | None":
+        base: Any = self.base
+        if not isinstance(base.layout, FreeVectors):
+            base = base._in_units(shift, scale) if isinstance(base, Region) else None
+        return base and Constrained(
+            base,
+            lambda z: self.values(shift.to(z.device) + scale.to(z.device) * z) + self._slack.to(z),
+            lipschitz=self.lipschitz,
+            resolution=self.resolution,
+        )
+
+    def _margin(self, like: Tensor | torch.dtype) -> float:
+        return max(super()._margin(like), super()._margin(self.dtype))
+
+    def _excess(self, x: Tensor) -> Tensor:
+        values = self.values(x)
+        return (values + self._slack.to(values)).amax(1).nan_to_num(math.inf).to(x.dtype)
+
+    def _gradients(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.values(x)
+        picks = torch.eye(values.shape[1]).to(values)
+        each = [pull_back(self.values, x, pick.expand_as(values))[1] for pick in picks]
+        return values.to(x.dtype), torch.stack(each, 1).nan_to_num(0, 0, 0)
+
+    @torch.no_grad()
+    def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
+        share, gap = self._march(state, v)
+        hit, wall = (share < 1).nonzero()[:, 0], torch.zeros_like(v)
+        if len(hit):
+            state, v, start, gap = state.select(hit), v[hit], share[hit], gap[hit]
+            for _ in range(3):
+                gap = gap / _SECTIONS
+                excess = self._probe(state, v, start, gap, _SECTIONS - 1)
+                start = start + gap * (excess <= 0).cumprod(1).sum(1)
+            beyond = self.base.move(
+                state, ((start + gap) * v.movedim(0, -1)).movedim(-1, 0)
+            ).state.x
+            share[hit] = start
+            wall[hit] = pull_back(self._excess, beyond)[1].nan_to_num(0, 0, 0)
+        return share, wall
+
+    def _march(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The share of `v` that is known to be free, and how much further a point is outside."""
+        length = self.base.norm(state.x, v).nan_to_num(0, 0, 0).clamp(min=1e-30)
+        finest, share, gaps = self.resolution / length, length * 0, length * 0
+        rows = torch.arange(len(v), device=v.device)
+        room = self._room(self._excess(state.x), length) if self.lipschitz else share.clone()
+        while len(rows):
+            left, least = 1 - share[rows], finest[rows]
+            counts = (left / room.maximum(least)).ceil()
+            count = min(int(counts.max()), max(_PROBES_AT_ONCE // len(rows), 1), _MOST_PROBES)
+            gap = left / counts
+            excess = self._probe(state.select(rows), v[rows], share[rows], gap, count)
+            rooms = torch.cat([room[:, None], self._room(excess, length[rows, None])], 1)
+            # Two points vouch for the stretch between them if their free balls meet.
+            sure = (rooms[:, :-1] + rooms[:, 1:]).maximum(least[:, None]) >= 0.999 * gap[:, None]
+            taken = (sure & (excess <= 0)).cumprod(1).sum(1, keepdim=True)
+            ahead = taken.clamp(max=count - 1)
+            blocked = (sure & (excess > 0)).gather(1, ahead)[:, 0]
+            room, taken = rooms.gather(1, taken)[:, 0], taken[:, 0]
+            arrived = taken >= counts
+            share[rows], gaps[rows] = (share[rows] + taken * gap).where(~arrived, 1), gap
+            going = ~(arrived | blocked)
+            rows, room = rows[going], room[going]
+        return share, gaps
+
+    def _room(self, excess: Tensor, length: Tensor) -> Tensor:
+        """The radius of the ball that is surely free, as a share of the path."""
+        return (-excess).clamp(min=0) / (self.lipschitz or math.inf) / length
+
+    def _probe(self, state: State, v: Tensor, start: Tensor, gap: Tensor, count: int) -> Tensor:
+        """The excess at `count` points along each path, `gap` apart from `start` on."""
+        shares = (start[:, None] + gap[:, None] * torch.arange(1, count + 1).to(v)).clamp(max=1)
+        copies = torch.arange(len(v), device=v.device).repeat_interleave(count)
+        steps = shares.view(-1, *[1] * self.ndim) * v[copies]
+        return self._excess(self.base.move(state.select(copies), steps).state.x).view(-1, count)

@@ -1,0 +1,203 @@
+"""`Region`: the part of a base domain that lies within walls, which reflect."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .domain import Domain, Standardised, State, precision_for
+from .layout import Angles, Enclosed, Layout
+
+_MOST_PROPOSALS = 2**19
+_MOST_ANISOTROPY = 8
+
+
+class Region(Domain):
+    """A subclass says where its walls are, and how a path reflects at them.
+
+    Attributes:
+        base: The domain without the walls.
+        bounds: Opposite corners, in float64, of a box that holds the region.
+    """
+
+    _stretches = True  # whether `_in_units` takes a different scale for each coordinate
+
+    def __init__(
+        self, base: Domain, bounds: tuple[Tensor, Tensor], volume: float | None, **known: Any
+    ) -> None:
+        layout: Layout = base.layout if isinstance(base.layout, Angles) else Enclosed(base.shape)
+        super().__init__(base.shape, base.dim, volume, **({"layout": layout} | known))
+        self.base, self.bounds, self.dtype = base, bounds, precision_for(*bounds)
+        self._reach = float(torch.stack(bounds).abs().max())
+
+    @abstractmethod
+    def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows, the distances (rows, walls) to the walls, negative beyond them.
+
+        Also the gradients (rows, walls, *shape) of minus those distances, at the walls.
+        """
+
+    def clearance(self, x: Tensor) -> Tensor:
+        """The distance to the nearest wall, negative outside."""
+        distances = self.walls(x.reshape(-1, *self.shape))[0]
+        return distances.amin(1).view(x.shape[: -self.ndim])
+
+    def inside(self, x: Tensor) -> Tensor:
+        """Whether each point of the base is within the walls by more than its own rounding."""
+        return self.clearance(x.double()) >= self._margin(x)
+
+    def beyond_walls(self, x: Tensor) -> Tensor:
+        return self.ground.contains(x) & ~self.contains(x)
+
+    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+        allowed = max(tolerance * self.length_scale, self._margin(x), self._margin(self.dtype))
+        within = self.clearance(x.double()) >= -allowed
+        return within & self.base.contains(x, tolerance=tolerance)
+
+    def project(self, x: Tensor) -> Tensor:
+        """A point just inside the nearest wall, for those that are not inside already."""
+        rows = self.base.project(x).reshape(-1, *self.shape)
+        out = (~self.inside(rows)).nonzero()[:, 0]
+        for attempt in range(40):
+            if not len(out):
+                break
+            distances, gradients = self.walls(rows[out].double())
+            depth, wall = distances.min(1)
+            normal = self.raise_gradient(rows[out], gradients[torch.arange(len(out)), wall].to(x))
+            # Aiming ever deeper gets out of a sharp corner, where the walls undo each other.
+            step = (depth - 2 * self._margin(x) * 1.3**attempt).to(x) * normal.movedim(0, -1)
+            rows = rows.index_put((out,), self.base.exp(rows[out], step.movedim(-1, 0)))
+            out = out[~self.inside(rows[out])]
+        return rows.view_as(x)
+
+    def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
+        """Solve (I + sum of a n n^T) s = v, where a grows without bound at the wall of normal n.
+
+        At one wall, that fades out the normal part alone. In a corner it meets every wall at once,
+        which taking the parts away in turn would not.
+        """
+        v = self.ground.correct_score(state, v, sigma)
+        distances, gradients = self.walls(state.x)
+        width = (2 * sigma).clamp(max=0.8 * self.feature_size)[:, None]
+        nearness = (1 - distances.abs() / width).clamp(min=0) ** 2
+        weights = nearness / (1 + 1e-4 - nearness)
+        normals = self._normals(state, gradients.transpose(0, 1)).transpose(0, 1).flatten(2)
+        matrix = (weights[..., None] * normals).mT @ gradients.flatten(2)
+        identity = torch.eye(matrix.shape[-1], dtype=v.dtype, device=v.device)
+        return torch.linalg.solve_ex(identity + matrix, v.flatten(1)).result.view_as(v)
+
+    def mirror_images(self, x: Tensor) -> Tensor:
+        """Rows of a flat region; their images in the nearest wall, in the next, and in both."""
+        distances, gradients = self.walls(x)
+        normals = (
+            self._normals(self.locate(x), gradients.transpose(0, 1)).transpose(0, 1).flatten(2)
+        )
+        rows, hops = torch.arange(len(x), device=x.device), []
+        for _ in range(2):
+            depth, wall = distances.abs().min(1)
+            hops.append(2 * depth[:, None] * normals[rows, wall])
+            alike = (normals * normals[rows, wall][:, None]).sum(2) > 0.7
+            distances = distances.masked_fill(alike, 100 * self._reach)
+        return x + torch.stack([0 * hops[0], *hops, hops[0] + hops[1]]).view(4, *x.shape)
+
+    def standardised(self, fixed: Tensor | None) -> Standardised:
+        low, high = self.bounds
+        shift, scale = (low + high) / 2, torch.ones_like(low)
+        if fixed is not None:
+            shift = fixed.expand_as(low)
+        elif self._stretches:
+            scale = (_MOST_ANISOTROPY * (high - low) / (high - low).max()).clamp(max=1)
+        needed = shift.any() if fixed is not None else (shift.abs() > 2 * (high - low)).any()
+        if not needed and (scale == 1).all():
+            return super().standardised(fixed)
+        inner = self._in_units(shift, scale)
+        return super().standardised(fixed) if inner is None else Standardised(inner, shift, scale)
+
+    def _in_units(self, shift: Tensor, scale: Tensor) -> Domain | None:
+        """The region of (x - shift) / scale, if there is such a one."""
+        return None
+
+    @cached_property
+    def feature_size(self) -> float:
+        """About the width of the region's typical passage."""
+        x = self.sample_uniform(4096, generator=torch.Generator().manual_seed(0))
+        passage = self.dim * float(self.clearance(x).median())
+        curved = self.ground.feature_size if self.ground.compact else math.inf
+        return min(passage, self.length_scale, curved)
+
+    @property
+    def ground(self) -> Domain:
+        """The base with no walls at all."""
+        return self.base.ground if isinstance(self.base, Region) else self.base
+
+    @property
+    def _has_ambient_metric(self) -> bool:
+        return self.base._has_ambient_metric
+
+    def _survey_within(self, low: Tensor, high: Tensor) -> None:
+        return None
+
+    def _margin(self, like: Tensor | torch.dtype) -> float:
+        return 2 * torch.finfo(like.dtype if isinstance(like, Tensor) else like).eps * self._reach
+
+    def _normals(self, state: State, gradients: Tensor) -> Tensor:
+        if self._has_ambient_metric:
+            return self.tangent_at(state, gradients)
+        return self.raise_gradient(state.x, gradients)
+
+    def _by_rejection(self, propose: Callable[[int], Tensor], share: float, n: int) -> Tensor:
+        """The first `n` proposals that are inside, where about `share` of them are."""
+        found: list[Tensor] = []
+        count = 0
+        while not found or count < n:
+            x = propose(min(int(1.05 * (n - count) / share) + 64, _MOST_PROPOSALS)).to(self.dtype)
+            found.append(x[self.inside(x)])
+            count += len(found[-1])
+        return torch.cat(found)[:n]
+
+    # Away from the walls, the geometry is the base's.
+
+    def locate(self, x: Tensor) -> State:
+        return self.base.locate(x)
+
+    def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.base.to_tangent(x, v)
+
+    def tangent_at(self, state: State, v: Tensor) -> Tensor:
+        return self.base.tangent_at(state, v)
+
+    def tangent_frame(self, state: State) -> Tensor:
+        return self.base.tangent_frame(state)
+
+    def inner(
+        self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
+    ) -> Tensor:
+        return self.base.inner(x, u, v, keepdim=keepdim)
+
+    def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
+        return self.base.raise_gradient(x, gradient)
+
+    def random_tangent(self, state: State, noise: Tensor) -> Tensor:
+        return self.base.random_tangent(state, noise)
+
+    def log_volume_element(self, x: Tensor) -> Tensor:
+        return self.base.log_volume_element(x)
+
+
+def uniform_between(low: Tensor, high: Tensor, n: int, generator: torch.Generator | None) -> Tensor:
+    """Uniform points of a box, on the generator's device."""
+    device = generator.device if generator else None
+    unit = torch.rand(n, *low.shape, generator=generator, device=device, dtype=low.dtype)
+    return torch.lerp(low.to(unit), high.to(unit), unit)
+
+
+def require_finite(name: str, values: Any) -> Tensor:
+    """`values` as a float64 tensor on the CPU."""
+    tensor = torch.as_tensor(values, dtype=torch.float64).detach().cpu().clone()
+    if not tensor.isfinite().all():
+        raise ValueError(f"{name} must be finite numbers, and holds a NaN or an infinity")
+    return tensor
