@@ -17,6 +17,7 @@ from .manifolds import (
     Domain,
     EmbeddedTorus,
     Euclidean,
+    Mesh,
     PoincareBall,
     Polygon,
     Polytope,
@@ -41,7 +42,7 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
     "domain": _by_name(
         EmbeddedTorus, PoincareBall, PositiveDefinite, Rotations, Sphere, Stiefel, Torus
     )
-    | _by_name(Annulus, Ball, Box, Polygon, Polytope, Simplex)
+    | _by_name(Annulus, Ball, Box, Mesh, Polygon, Polytope, Simplex)
     | {
         "Euclidean": lambda shape: Euclidean(*shape),
         "Product": lambda factors: Product(*(_build("domain", each, None) for each in factors)),

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from .kernel_sums import gaussian_sum
 from .tensors import as_rows, as_tensor
-
-_BLOCK = 1024
 
 
 def mmd(x: Any, y: Any, *, widths: Any = None) -> float:
@@ -30,17 +28,9 @@ def mmd(x: Any, y: Any, *, widths: Any = None) -> float:
     )
     if not (widths > 0).all():
         raise ValueError(f"widths must be positive, got {widths.tolist()}")
-    rates = (-0.5 / widths.flatten() ** 2).tolist()
-    within = [
-        (_kernel_sum(a, a, rates) - len(a)) / (len(a) * (len(a) - 1)) for a in (first, second)
-    ]
-    return sum(within) - 2 * _kernel_sum(first, second, rates) / (n * m)
 
+    def total(a: Tensor, b: Tensor) -> float:
+        return gaussian_sum(a, b, widths.flatten()) / widths.numel()
 
-def _kernel_sum(x: Tensor, y: Tensor, rates: list[float]) -> float:
-    total = x.new_zeros(())
-    for rows in x.split(_BLOCK):
-        for columns in y.split(_BLOCK):
-            squares = torch.cdist(rows, columns).square_().float()
-            total += sum((squares * rate).clamp_(min=-60).exp_().sum() for rate in rates)
-    return float(total) / len(rates)
+    within = [(total(a, a) - len(a)) / (len(a) * (len(a) - 1)) for a in (first, second)]
+    return sum(within) - 2 * total(first, second) / (n * m)

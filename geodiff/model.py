@@ -151,7 +151,7 @@ class ScoreModel(nn.Module):
         """`forward` for equal batches, each with evenly spread noise, computed on demand."""
         size = len(z) // batches
         strata = torch.cat([noise.permutation(size) for _ in range(batches)])
-        t = self.sde.time(((strata + noise.uniform(len(z))) / size).to(z.dtype))
+        t = self.sde.training_time(((strata + noise.uniform(len(z))) / size).to(z.dtype))
         blur = torch.zeros_like(t) if blur is None else blur
         features = self._features(given)
         return self.objective.in_batches(self.sde, self.field, z, t, noise, features, blur, size)

@@ -13,7 +13,7 @@ import safetensors.torch
 from torch import Tensor
 
 FORMAT_VERSION = 1
-_HEADER_KEY = "geodiff"
+_HEADER_KEY, _TENSOR_KEY = "geodiff", "stored as"
 
 PathLike = str | os.PathLike[str]
 
@@ -53,7 +53,15 @@ def write(path: PathLike, parts: dict[str, Any], tensors: dict[str, Tensor]) -> 
     description = {"format": FORMAT_VERSION, "parts": {k: describe(v) for k, v in parts.items()}}
     # Cloning unties shared weights, which safetensors would refuse.
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    content = safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(description, default=float)})
+
+    def plain(setting: Any) -> Any:
+        if not isinstance(setting, Tensor) or not setting.ndim:
+            return float(setting)
+        tensors[name := f"setting {len(tensors)}"] = setting.contiguous().clone()
+        return {_TENSOR_KEY: name}
+
+    header = json.dumps(description, default=plain)
+    content = safetensors.torch.save(tensors, {_HEADER_KEY: header})
     with replacing(path) as file:
         file.write(content)
 
@@ -71,7 +79,9 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if header is None:
         raise ValueError(f"{path} holds tensors, but no description of a geodiff model")
     try:
-        description = json.loads(header)
+        description = json.loads(
+            header, object_hook=lambda d: tensors.pop(d[_TENSOR_KEY]) if _TENSOR_KEY in d else d
+        )
         version, parts = description["format"], dict(description["parts"])
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"the description in {path} is damaged ({error!r})") from error

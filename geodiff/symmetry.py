@@ -101,7 +101,7 @@ class FrameAverage(nn.Module):
         else:
             x = process.sample_prior(count, noise, None)
         orbit, v = self.action.orbit(x), noise.tangent(domain, domain.locate(x))
-        if not domain.contains(orbit).all():
+        if not domain.contains(orbit, tolerance=1e-4).all():
             raise ValueError(
                 f"{group!r} does not map {domain!r} to itself; it turns about the origin, "
                 "unless it is given centre="

@@ -47,7 +47,7 @@ def check_domain(domain: Domain, *, points: Any = None) -> None:
     _check_geodesics(domain, state, noise)
     if domain.compact:
         _check_uniform_law(domain, noise)
-    if domain.heat_kernel is not None:
+    if domain.has_exact_kernel:
         _check_kernel(domain, x, noise)
     if isinstance(domain, Product):
         for factor, part in zip(domain.factors, domain.split(x), strict=True):

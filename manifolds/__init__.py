@@ -7,6 +7,7 @@ from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
 from .layout import Angles, Directions, Enclosed, FreeVectors, Layout, Matrices, Parts, Vectors
+from .mesh import Mesh
 from .polygon import Polygon
 from .polytopes import Polytope, Simplex
 from .positive_definite import PositiveDefinite
@@ -36,6 +37,7 @@ __all__ = [
     "HeatKernel",
     "Layout",
     "Matrices",
+    "Mesh",
     "Moved",
     "Parts",
     "PoincareBall",

@@ -60,8 +60,8 @@ class Constrained(Billiard):
             return torch.cat([v.reshape(len(x), math.prod(v.shape[1:])) for v in each], 1)
 
         found = enclosure.enclose(base, values, dtype)
-        curved = {} if isinstance(base.layout, FreeVectors) else {"layout": base.layout}
-        super().__init__(base, found.bounds, found.volume, **curved)
+        layout = None if isinstance(base.layout, FreeVectors) else base.layout
+        super().__init__(base, found.bounds, found.volume, layout=layout)
         self.values, self.dtype, self._enclosure = values, dtype, found
         self._stretches = getattr(base, "_stretches", True)
         # What rounding a point can add to each value.

@@ -198,6 +198,10 @@ class Domain(geoopt.Manifold):
         return nearest.flatten(1), height.flatten(1).norm(dim=1)
 
     @property
+    def has_exact_kernel(self) -> bool:
+        return self.heat_kernel is not None and self.heat_kernel.exact
+
+    @property
     def compact(self) -> bool:
         return self.log_volume < math.inf
 
@@ -235,7 +239,7 @@ class Domain(geoopt.Manifold):
     def walk(
         self,
         x: Tensor,
-        sigma: float,
+        sigma: Tensor | float,
         steps: int,
         *,
         reflection: Reflection | None = None,

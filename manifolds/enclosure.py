@@ -110,7 +110,9 @@ def _within(base: Domain, low: Tensor, high: Tensor) -> tuple[Propose, float] | 
     """A uniform draw from about the part of `base` within a box, and that part's volume."""
     if base.dim < low.numel():
         survey = base._survey_within(low.flatten().float(), high.flatten().float())
-        return survey and (lambda n, g: survey.sample(n, g).view(n, *base.shape), survey.area)
+        if survey is None:
+            return None
+        return lambda n, g: survey.sample(n, g).view(n, *base.shape), survey.area
     if not isinstance(base.layout, Vectors) or not base._has_ambient_metric:
         return None
     if not base.compact:

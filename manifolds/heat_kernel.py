@@ -10,9 +10,18 @@ class HeatKernel(ABC):
     """The kernel of exp(sigma^2 Laplacian / 2), as a density against the domain's volume.
 
     `sigma` is a number, or a tensor that broadcasts against the points' batch axes.
+
+    Attributes:
+        exact: Whether all of it holds at every sigma. If not, training simulates a walk.
     """
 
     point_axes = 1
+    exact = True
+
+    @property
+    def quick_above(self) -> float:
+        """The sigma from which `score` is sound, and quick enough to train on."""
+        return 0.0
 
     @abstractmethod
     def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:

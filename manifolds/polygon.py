@@ -48,7 +48,7 @@ class Polygon(Billiard):
     def __init__(self, vertices: Any, holes: Sequence[Any] = ()) -> None:
         rings = [_ring(ring, hole=place > 0) for place, ring in enumerate([vertices, *holes])]
         starts, ends = torch.cat(rings), torch.cat([ring.roll(-1, 0) for ring in rings])
-        super().__init__(Euclidean(2), tuple(rings[0].aminmax(dim=0)), sum(map(_area, rings)))
+        super().__init__(Euclidean(2), (rings[0].amin(0), rings[0].amax(0)), sum(map(_area, rings)))
         self.rings, self._tree, self._piece = rings, None, 0.0
         lengths = (ends - starts).norm(dim=1)
         if len(starts) > _NEAR_EDGES:
@@ -133,7 +133,8 @@ class Polygon(Billiard):
         probes = torch.stack(
             [ring[:2].mean(0) + 1e-6 * _left(ring[1] - ring[0]) for ring in self.rings]
         )
-        for place, turns in enumerate(sum(_winding(ring, probes) for ring in self.rings).tolist()):
+        windings = torch.stack([_winding(ring, probes) for ring in self.rings]).sum(0)
+        for place, turns in enumerate(windings.tolist()):
             if round(turns) != 1:
                 where = "outside the outline or in another hole"
                 raise ValueError(

@@ -29,6 +29,10 @@ class _FlatWalls(Billiard):
         normals = self.normals.to(x)
         return self.offsets.to(x) - x @ normals.T, normals.expand(len(x), -1, -1)
 
+    @property
+    def _widest_layer(self) -> float:
+        return 5 * self.feature_size
+
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         normals = self.normals.to(v)
         rate, wall = (v @ normals.T / self.walls(state.x)[0].clamp(min=1e-300)).max(1)

@@ -35,7 +35,7 @@ class Product(Domain):
         self.sizes = [math.prod(factor.shape) for factor in factors]
         if any(factor.dtype == torch.float64 for factor in factors):
             self.dtype = torch.float64
-        if all(factor.heat_kernel for factor in factors):
+        if all(factor.has_exact_kernel for factor in factors):
             self.heat_kernel = ProductKernel(self)
 
     def split(self, x: Any) -> tuple[Tensor, ...]:

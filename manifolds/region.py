@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .domain import Domain, Standardised, State, precision_for
-from .layout import Angles, Enclosed, Layout
+from .layout import Enclosed, Layout
 
 _MOST_PROPOSALS = 2**19
 _MOST_ANISOTROPY = 8
@@ -27,10 +27,16 @@ class Region(Domain):
     _stretches = True  # whether `_in_units` takes a different scale for each coordinate
 
     def __init__(
-        self, base: Domain, bounds: tuple[Tensor, Tensor], volume: float | None, **known: Any
+        self,
+        base: Domain,
+        bounds: tuple[Tensor, Tensor],
+        volume: float | None,
+        *,
+        length_scale: float | None = None,
+        layout: Layout | None = None,
     ) -> None:
-        layout: Layout = base.layout if isinstance(base.layout, Angles) else Enclosed(base.shape)
-        super().__init__(base.shape, base.dim, volume, **({"layout": layout} | known))
+        layout = layout or Enclosed(base.shape)
+        super().__init__(base.shape, base.dim, volume, length_scale=length_scale, layout=layout)
         self.base, self.bounds, self.dtype = base, bounds, precision_for(*bounds)
         self._reach = float(torch.stack(bounds).abs().max())
 
@@ -82,7 +88,7 @@ class Region(Domain):
         """
         v = self.ground.correct_score(state, v, sigma)
         distances, gradients = self.walls(state.x)
-        width = (2 * sigma).clamp(max=0.8 * self.feature_size)[:, None]
+        width = (3 * sigma).clamp(max=self._widest_layer)[:, None]
         nearness = (1 - distances.abs() / width).clamp(min=0) ** 2
         weights = nearness / (1 + 1e-4 - nearness)
         normals = self._normals(state, gradients.transpose(0, 1)).transpose(0, 1).flatten(2)
@@ -128,6 +134,11 @@ class Region(Domain):
         passage = self.dim * float(self.clearance(x).median())
         curved = self.ground.feature_size if self.ground.compact else math.inf
         return min(passage, self.length_scale, curved)
+
+    @property
+    def _widest_layer(self) -> float:
+        """How far from a wall its normal is still smooth. A narrow layer is harder to learn."""
+        return 0.8 * self.feature_size * max(1, self.dim / 2) ** 0.5
 
     @property
     def ground(self) -> Domain:

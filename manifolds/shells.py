@@ -75,9 +75,9 @@ class _Shell(Billiard):
             if len(modes) >= k and (waves / edges[-1]) ** 2 > modes[k - 1][0]:
                 break
             for value, profile in zip(*_radial_modes(edges, waves, k), strict=True):
-                phases = (0, math.pi / 2) if waves else (0,)
-                height = profile / math.sqrt(2 * math.pi / len(phases))
-                modes += [(max(value, 0), waves, phase, height) for phase in phases]
+                shifts = (0, math.pi / 2) if waves else (0,)
+                height = profile / math.sqrt(2 * math.pi / len(shifts))
+                modes += [(max(value, 0), waves, phase, height) for phase in shifts]
             modes = sorted(modes, key=lambda mode: mode[0])[:k]
         values, counts, phases, profiles = (
             torch.tensor(np.array(each), dtype=torch.float64) for each in zip(*modes, strict=True)
@@ -107,7 +107,8 @@ class _Shell(Billiard):
         return Spectrum(values, eigenfunctions, gradients)
 
     def _in_units(self, shift: Tensor, scale: Tensor) -> "_Shell":
-        return type(self)(**((self.settings() or {}) | {"centre": self.centre - shift}))
+        settings: dict[str, Any] = (self.settings() or {}) | {"centre": self.centre - shift}
+        return type(self)(**settings)
 
     def __repr__(self) -> str:
         first, second, *_ = (self.settings() or {}).values()

@@ -4,6 +4,11 @@ from truth import lopsided_sphere, lopsided_torus, quick_fit
 import geodiff as gd
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GEODIFF_CACHE", str(tmp_path / "cache"))
+
+
 def _trained(truth):
     model = gd.ScoreModel(truth.domain)
     return model, quick_fit(model, truth.sample(50_000, seed=0), steps=500)

@@ -5,6 +5,7 @@ import math
 import geoopt
 import pytest
 import torch
+from shapes import cube, icosphere, sheet
 from toys import L_ROOM, Interval, OwnSphere, StretchedCircle, TwoChartCircle, circle, peanut
 from truth import shaken
 
@@ -40,6 +41,9 @@ DOMAINS = [
     gd.Constrained(gd.Box([0, 0], [1, 1]), lambda x: 0.3 - x.norm(dim=1), lipschitz=1),
     gd.Constrained(gd.Torus(2), lambda x: x.cos().sum(1) - 0.5),
     gd.Product(gd.Ball(2), gd.Torus(1)),
+    icosphere(2),
+    gd.Mesh(*cube()),
+    gd.Mesh(*sheet(5, 5, lambda u, v: (u, v, u * v))),
     OwnSphere(),
     StretchedCircle(),
     TwoChartCircle(),

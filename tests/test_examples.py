@@ -10,6 +10,7 @@ from pathlib import Path
 
 import matplotlib.image
 import pytest
+import trimesh
 from truth import lopsided_sphere, lopsided_torus
 
 import geodiff as gd
@@ -21,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 def folder(tmp_path, monkeypatch):
     gd.write_points(tmp_path / "quakes.csv", lopsided_sphere().sample(100, seed=0), gd.Sphere(2))
     gd.write_points(tmp_path / "angles.csv", lopsided_torus().sample(100, seed=0), gd.Torus(2))
+    trimesh.creation.icosphere(4).export(tmp_path / "ball.stl")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -36,6 +38,8 @@ def folder(tmp_path, monkeypatch):
         "orientations --seconds 0.3",
         "torus_walk --walkers 500",
         "divergence",
+        "mesh_density ball.stl --mode 5 --pixels 500 --seconds 0.3",
+        "mesh_modes ball.stl",
         "reflected_checkerboard --points 300 --seconds 0.1",
         "reflected_walk --walkers 500",
         "proportions --seconds 0.3",

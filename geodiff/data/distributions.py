@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..groups import Cyclic, Dihedral, SymmetryGroup
-from ..manifolds import Annulus, Domain, Sphere
+from ..manifolds import Annulus, Domain, Mesh, Sphere
 from ..manifolds.domain import require_count
 from ..tensors import Noise, as_points, as_rows, as_tensor
 from .geography import from_lat_lon, to_lat_lon
@@ -93,6 +93,33 @@ class Bumps(Distribution):
                 rows = (waiting & (chosen == bump)).nonzero()[: int(hits.sum()), 0]
                 points[rows], waiting[rows] = x[hits][: len(rows)], False
         return points
+
+
+class VertexDensity(Distribution):
+    """On a mesh, proportional to `values` at the vertices, and linear within each face."""
+
+    domain: Mesh
+
+    def __init__(self, mesh: Mesh, values: Any) -> None:
+        self.domain, values = mesh, as_rows(values, (), "values")[0].double()
+        if len(values) != len(mesh.vertices) or (values < 0).any() or not values[mesh.faces].any():
+            raise ValueError(f"values must be {len(mesh.vertices)} numbers >= 0, and not all 0")
+        self._corners = mesh.vertices[mesh.faces]
+        areas = torch.linalg.cross(*self._corners.diff(dim=1).unbind(1)).norm(dim=1) / 2
+        masses = (values[mesh.faces] * areas[:, None] / 3).flatten().cumsum(0)
+        self.values, self._shares = values / masses[-1], masses / masses[-1]
+
+    def _log_density(self, x: Tensor) -> Tensor:
+        return self.domain.interpolate(self.values, x).clamp(min=0).log()
+
+    def _draw(self, n: int, noise: Noise) -> Tensor:
+        """A corner's hat function is the Dirichlet law with 2 there and 1 at the other two."""
+        draws = torch.rand(n, 5, generator=noise.generator, dtype=torch.float64)
+        corner = torch.searchsorted(self._shares[:-1], draws[:, 0].contiguous())
+        gammas = -(-draws[:, 1:]).log1p()
+        weights = gammas[:, :3].scatter_add(1, corner[:, None] % 3, gammas[:, 3:])
+        x = (weights[..., None] * self._corners[corner // 3]).sum(1) / weights.sum(1, keepdim=True)
+        return x.to(self.domain.dtype)
 
 
 def _widths_and_weights(widths: Any, weights: Any, count: int) -> tuple[Tensor, Tensor]:

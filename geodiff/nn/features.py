@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 _PRIMES = (1, 2654435761, 805459861)
-_FADE = 2.0  # a grid level is down to exp(-1/2) when its cells are this many sigmas wide
 
 
 def _damping(sigma: Tensor, frequency: Tensor) -> Tensor:
@@ -62,13 +61,14 @@ class GridFeatures(nn.Module):
         levels: int,
         slots: int,
         channels: int,
+        fade: float,
         periodic: bool,
         generator: torch.Generator,
     ) -> None:
         super().__init__()
         if size > len(_PRIMES) or slots & (slots - 1):
             raise ValueError("a grid takes at most 3 coordinates, and a power of two of slots")
-        self.periodic = periodic
+        self.periodic, self.fade = periodic, fade
         self.table = nn.Parameter(torch.zeros(channels, levels, slots))
         self.register_buffer("cells_per_unit", torch.empty(levels, 1))
         self.register_buffer("offsets", torch.rand(size, levels, 1, generator=generator))
@@ -92,7 +92,7 @@ class GridFeatures(nn.Module):
         if self.periodic:
             corners = corners % (self.cells_per_unit * 2 * math.pi).round().long()
         slot = torch.arange(levels, device=x.device).view(1, -1, 1) * slots
-        weight = _damping(_FADE * sigma, self.cells_per_unit)[None]
+        weight = _damping(self.fade * sigma, self.cells_per_unit)[None]
         for keys, upper in zip((corners * self.primes) & (slots - 1), share, strict=True):
             slot = (slot ^ keys[:, None]).flatten(0, 1)
             higher = weight * upper

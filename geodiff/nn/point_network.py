@@ -38,6 +38,7 @@ class PointNetwork(nn.Module):
         grid_levels: The number of hashed grids, or 0 for none. They need `size` <= 3.
         grid_slots: The number of entries in each grid, a power of two.
         grid_channels: The number of values in each entry.
+        grid_fade: A grid is down to exp(-1/2) when its cells are this many sigmas wide.
         wrapped_start: Whether each angle starts with the score of its best wrapped normal.
     """
 
@@ -59,6 +60,7 @@ class PointNetwork(nn.Module):
         grid_levels: int = 0,
         grid_slots: int = 2**15,
         grid_channels: int = 2,
+        grid_fade: float = 2.0,
         wrapped_start: bool = False,
     ) -> None:
         super().__init__()
@@ -74,6 +76,7 @@ class PointNetwork(nn.Module):
             "grid_levels": grid_levels,
             "grid_slots": grid_slots,
             "grid_channels": grid_channels,
+            "grid_fade": grid_fade,
             "wrapped_start": wrapped_start,
         }
         free, angles = (
@@ -87,7 +90,13 @@ class PointNetwork(nn.Module):
         self.grid = None
         if grid_levels:
             self.grid = GridFeatures(
-                size, grid_levels, grid_slots, grid_channels, "angles" in kinds, generator
+                size,
+                grid_levels,
+                grid_slots,
+                grid_channels,
+                grid_fade,
+                "angles" in kinds,
+                generator,
             )
         context = 2 * _NOISE_WAVES + condition_size
         features = size + len(self.angles) + 2 * frequencies + grid_levels * grid_channels
@@ -110,6 +119,8 @@ class PointNetwork(nn.Module):
         defaults: dict[str, Any] = {"frequencies": 8} if size > 3 else {}
         if size <= 3 and not condition_size and kinds.count("angles") in (0, size):
             defaults = {"width": 64, "depth": 3, "grid_levels": 12}
+            if domain.compact and not domain.has_exact_kernel:  # as tuned for the walk
+                defaults |= {"frequencies": 48, "grid_fade": 3.5}
         defaults["wrapped_start"] = kinds.count("angles") > _FEW_ANGLES
         return cls(size, coordinates, condition_size, **(defaults | settings))
 

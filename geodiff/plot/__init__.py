@@ -3,6 +3,15 @@
 None touches pyplot. To show a picture in a window, or to place several, pass your own `ax`.
 """
 
-from .pictures import density, ramachandran, samples, score_field, training_curve
+from .export import write_ply
+from .pictures import density, ramachandran, samples, score_field, training_curve, values
 
-__all__ = ["density", "ramachandran", "samples", "score_field", "training_curve"]
+__all__ = [
+    "density",
+    "ramachandran",
+    "samples",
+    "score_field",
+    "training_curve",
+    "values",
+    "write_ply",
+]

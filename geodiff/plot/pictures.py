@@ -1,6 +1,8 @@
 """Densities, samples, score fields and training curves."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,11 @@ from ..training import History
 from .surface import Surface
 from .views import AngleSquare, Globe, Plane, View, WorldMap
 
-_COLOURS = "YlOrRd"
+COLOURS = "YlOrRd"
 _SHOWN_NATS = 8  # below the top of the colour scale
 _MOST_DOTS = 20_000
 
-ViewName = str | tuple[float, float, float]
+ViewName = str | Sequence[Any]
 
 
 def density(
@@ -42,7 +44,8 @@ def density(
     Args:
         condition: One condition, if the model takes any.
         view: On a sphere, "map" or "globe". A map zooms in on data that is all in one region.
-            On another surface, the direction (x, y, z) from which it is seen.
+            On another surface, the direction (x, y, z) from which it is seen, or a pair: that
+            and the direction that is up.
         coastlines: Whether a sphere is the Earth.
         pixels: About how many points to evaluate.
     """
@@ -51,31 +54,37 @@ def density(
         model.domain, _some(model, condition) if dots is None else dots, view, coastlines
     )
     places, side = shown.pixels(pixels)
-    points = shown.lift(places)
-    inside = _shown(points, model.domain)
-    values = torch.full(inside.shape, math.nan)
     if isinstance(model, ScoreModel):
         blur = min(0.4 * side * shown.unit, model.sigma_range[1])
-        values[inside] = model.log_prob(points[inside], condition=condition, blur=blur).float()
+        function = partial(model.log_prob, condition=condition, blur=blur)
     else:
-        values[inside] = model.log_prob(points[inside]).float()
+        function = partial(model.log_prob)
+    grid = _on_grid(function, shown.lift(places), model.domain)
 
     ax = ax or _new_axes(shown.aspect)
-    top = float(values[inside].quantile(0.9995))
-    bottom = max(top - _SHOWN_NATS, float(values[inside].min()))
-    image = ax.imshow(
-        values.numpy(),
-        extent=shown.limits,
-        origin="lower",
-        cmap=_COLOURS,
-        vmin=bottom,
-        vmax=top,
-        interpolation="bilinear",
-        aspect="auto",
-    )
-    ax.figure.colorbar(image, ax=ax, label="log density (nats)", shrink=0.75)
+    bottom, top = colour_range(grid[grid.isfinite()])
+    _paint(ax, shown, grid.clamp(min=bottom), COLOURS, (bottom, top), "log density (nats)")
     if dots is not None:
         _scatter(ax, shown.flatten(dots), "black", size=0.5)
+    return _finish(ax, shown)
+
+
+def values(
+    function: Callable[[Tensor], Tensor],
+    domain: Domain,
+    *,
+    view: ViewName = "map",
+    pixels: int = 20_000,
+    ax: Axes | None = None,
+) -> Figure:
+    """A `function` from rows of points to numbers, over all of a compact domain."""
+    some = domain.sample_uniform(2000, generator=torch.Generator().manual_seed(0))
+    shown = _view_of(domain, some, view, coastlines=False)
+    grid = _on_grid(function, shown.lift(shown.pixels(pixels)[0]), domain)
+    top, signed = float(grid[grid.isfinite()].abs().max()), grid[grid.isfinite()].min()
+    ax = ax or _new_axes(shown.aspect)
+    colours, bottom = ("RdBu_r", -top) if signed < -0.01 * top else (COLOURS, 0)
+    _paint(ax, shown, grid, colours, (bottom, top), "")
     return _finish(ax, shown)
 
 
@@ -119,7 +128,7 @@ def ramachandran(
         bins=np.linspace(-180, 180, 91),
         density=True,
         norm="log",
-        cmap=_COLOURS,
+        cmap=COLOURS,
     )
     ax.figure.colorbar(image, ax=ax, label="share per square degree", shrink=0.75)
     if data is not None:
@@ -180,7 +189,7 @@ def training_curve(history: History, *, ax: Axes | None = None) -> Figure:
 
 
 def _view_of(domain: Domain, points: Tensor, view: ViewName, coastlines: bool) -> View:
-    if view not in ("map", "globe") and (isinstance(view, str) or len(view) != 3 or not any(view)):
+    if view not in ("map", "globe") and np.shape(view) not in ((3,), (2, 3)):
         raise ValueError(f"view must be 'map', 'globe' or a direction (x, y, z), got {view!r}")
     if is_globe(domain) and isinstance(view, str):
         return (WorldMap if view == "map" else Globe)(domain, points, coastlines)
@@ -193,6 +202,32 @@ def _view_of(domain: Domain, points: Tensor, view: ViewName, coastlines: bool) -
             "any two angles of a torus"
         )
     return AngleSquare() if isinstance(domain.layout, Angles) else Plane(domain, points)
+
+
+def colour_range(log_densities: Tensor) -> tuple[float, float]:
+    top = float(np.quantile(log_densities, 0.9995))
+    return max(top - _SHOWN_NATS, float(log_densities.min())), top
+
+
+def _on_grid(function: Callable[[Tensor], Tensor], points: Tensor, domain: Domain) -> Tensor:
+    inside = _shown(points, domain)
+    return torch.full(inside.shape, math.nan).index_put((inside,), function(points[inside]).float())
+
+
+def _paint(
+    ax: Axes, shown: View, grid: Tensor, colours: str, limits: tuple[float, float], label: str
+) -> None:
+    image = ax.imshow(
+        grid.numpy(),
+        extent=shown.limits,
+        origin="lower",
+        cmap=colours,
+        vmin=limits[0],
+        vmax=limits[1],
+        interpolation="bilinear",
+        aspect="auto",
+    )
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.75)
 
 
 def _shown(points: Tensor, domain: Domain) -> Tensor:

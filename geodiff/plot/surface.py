@@ -1,6 +1,8 @@
 """Any closed or bounded surface in space, seen from far away."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from matplotlib.axes import Axes
@@ -16,9 +18,11 @@ _POINTS, _CELLS = 2**20, 150
 class Surface(View):
     """Each cell of the picture shows the nearest of many uniform points that fall in it."""
 
-    def __init__(self, domain: Domain, facing: tuple[float, float, float]) -> None:
-        toward = torch.nn.functional.normalize(torch.tensor(facing).double(), dim=0)
-        right = torch.linalg.cross(torch.eye(3).double()[2 if abs(toward[2]) < 0.99 else 1], toward)
+    def __init__(self, domain: Domain, view: Sequence[Any]) -> None:
+        eye, up, *_ = *torch.tensor(view).double().view(-1, 3), torch.tensor([0, 1e-6, 1]).double()
+        toward, right = eye / eye.norm(), torch.linalg.cross(up, eye)
+        if not right.any():
+            raise ValueError(f"a view needs a direction, and another that is up; got {view}")
         right = right / right.norm()
         self.axes = torch.stack([right, torch.linalg.cross(toward, right), toward])
         self.domain = domain

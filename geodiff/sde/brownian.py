@@ -56,9 +56,9 @@ class Brownian(Process):
         return self.domain.mixing_length if self.domain.compact else None
 
     def _require_suits(self, domain: Domain) -> None:
-        if domain.heat_kernel is None:
+        if not domain.has_exact_kernel:
             raise ValueError(
-                f"{type(self).__name__} needs a heat kernel, which {domain!r} lacks; "
+                f"{type(self).__name__} needs a heat kernel for all noise, which {domain!r} lacks; "
                 "RandomWalk simulates its paths instead"
             )
         self._require_prior(domain)

@@ -17,8 +17,8 @@ from ..manifolds import Domain
 from ..manifolds.links import linked
 from ..tensors import Noise
 
-LANDMARKS = {1: 128, 2: 8192, 3: 16_384}  # by dimension
-_NOISE_IN_SPACINGS = 5
+LANDMARKS = {1: 128, 2: 16_384, 3: 16_384}  # by dimension
+_NOISE_IN_SPACINGS = 4
 _BLENDED, _GRAPH_NEIGHBOURS, _SMOOTHING_ROUNDS = 8, 14, 2
 _VOLUME_POINTS = 2**19
 _FLOOR = 1e-5  # the share of the uniform law, so that no point is impossible

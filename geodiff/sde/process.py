@@ -41,6 +41,11 @@ class Process(nn.Module, ABC):
     draws = 1  # how many rows `perturb` gives for each that it is given
     lookahead = 1  # how many batches it pays to perturb at once
 
+    @property
+    def step_cost(self) -> int:
+        """About how many times longer than with a kernel a training step takes."""
+        return 1
+
     def on(self, domain: Domain) -> Self:
         """A copy that runs on `domain`. An unsound pairing is refused here."""
         process = copy.deepcopy(self)
@@ -58,7 +63,11 @@ class Process(nn.Module, ABC):
 
     @abstractmethod
     def time(self, progress: Tensor) -> Tensor:
-        """Time at `progress` in [0, 1]. Training and the samplers spread evenly over progress."""
+        """Time at `progress` in [0, 1]. The samplers spread evenly over progress."""
+
+    def training_time(self, share: Tensor) -> Tensor:
+        """The time below which this `share` of the training rows fall."""
+        return self.time(share)
 
     @abstractmethod
     def sigma(self, t: Tensor) -> Tensor:

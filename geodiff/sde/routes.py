@@ -24,7 +24,7 @@ def best_route(process: Process, domain: Domain) -> Process:
     if isinstance(domain, Product):
         route = Factorwise
     elif domain.compact or isinstance(domain.layout, FreeVectors):
-        route = Brownian if domain.heat_kernel else RandomWalk
+        route = Brownian if domain.has_exact_kernel else RandomWalk
     return route(process.sigma_min, process.sigma_max).on(domain)
 
 
@@ -61,6 +61,10 @@ class Factorwise(Brownian):
         for part in self._parts:
             if part.mixing_length is None:
                 part._set_range(low, high, spread)
+
+    @property
+    def step_cost(self) -> int:
+        return max(part.step_cost for part in self._parts)
 
     @property
     def mixing_length(self) -> None:

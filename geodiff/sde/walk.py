@@ -21,7 +21,8 @@ from .process import Perturbed, both_ways
 _LAST_STEP = 0.3  # of the domain's feature size; curvature biases the target by its square over 3
 _EARLY_STEP = 2  # last steps; these bias nothing but the walk's pace
 _WALL_MARGIN = 0.01  # of the region's size, within which the whole score may be made zero
-_MATCHED_WALKERS = 2**16
+_EARLY_SKEW = 0.6  # a range that stops early is mostly fine detail, where little mass moves
+_MATCHED_WALKERS = 2**17
 
 
 class RandomWalk(Brownian):
@@ -89,6 +90,9 @@ class RandomWalk(Brownian):
         noise = Noise.seeded(0, x0.device)
         self.prior.match(self.domain, lambda left: self._walk(x0, variance - left, noise).x)
 
+    def training_time(self, share: Tensor) -> Tensor:
+        return self.time(share ** torch.where(self.stops_early, _EARLY_SKEW, 1))
+
     def symmetrise(self, orbit: Callable[[Tensor], Tensor]) -> None:
         self._orbit = orbit
 
@@ -109,6 +113,10 @@ class RandomWalk(Brownian):
         return each.logsumexp(0) - math.log(len(orbit))
 
     @property
+    def step_cost(self) -> int:
+        return 1 if self.stops_early else 2
+
+    @property
     def mixing_length(self) -> Tensor | float | None:
         return self.length if self.domain.compact else None
 
@@ -125,7 +133,13 @@ class RandomWalk(Brownian):
         total = torch.hypot(t, blur)
         last = total.clamp(max=_LAST_STEP * self._feature_size())
         state, last = self._settle(self._walk(x0, total**2 - last**2, noise), last, noise)
-        return both_ways(self.domain, state, self._kick(state, last, noise), last**2, t**2)
+        drawn = both_ways(self.domain, state, self._kick(state, last, noise), last**2, t**2)
+        kernel = self.domain.heat_kernel
+        if kernel is not None and not kernel.exact and not self.stops_early:
+            x0, total = torch.cat([x0, x0]), total.repeat(2)
+            if (sound := total >= kernel.quick_above).any():
+                drawn.target[sound] = kernel.score(drawn.state.x[sound], x0[sound], total[sound])
+        return drawn
 
     def _walk(self, x0: Tensor, variance: Tensor, noise: Noise) -> State:
         most = math.inf if self.mixing_length is None else super()._top(1.0) ** 2

@@ -17,7 +17,6 @@ from .smoothing import smoothed_from_the_start
 
 _BATCH_ROWS, _BATCH_VALUES = 2048, 2**16
 _FEWEST_STEPS, _MOST_STEPS = 600, 3000
-_MOST_SIMULATED_STEPS = 1500  # a step that walks costs about twice as much
 
 
 def fit(
@@ -97,5 +96,4 @@ def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
 def _default_steps(model: ScoreModel, rows: int) -> int:
     # With no smoothing, a run does best if it has cooled down by the time it would overfit.
     steps = (45 if smoothed_from_the_start(model) else 27) * math.sqrt(rows)
-    most = _MOST_SIMULATED_STEPS if model.sde.lookahead > 1 else _MOST_STEPS
-    return min(max(round(steps), _FEWEST_STEPS), most)
+    return min(max(round(steps), _FEWEST_STEPS), _MOST_STEPS // model.sde.step_cost)

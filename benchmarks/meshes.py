@@ -1,0 +1,138 @@
+"""Meshes in $GEODIFF_DATA/mesh. Name parts (densities, files, sizes, pairs) to run only them."""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import trimesh
+from common import agreement, nll, print_machine, timed_fit
+
+import geodiff as gd
+from geodiff.data.distributions import VertexDensity
+from geodiff.kernel_sums import by_blocks, by_keops
+
+FOLDER = Path(os.environ.get("GEODIFF_DATA", ".")) / "mesh"
+
+
+def mode(k: int) -> VertexDensity:
+    mesh = gd.Mesh.from_file(FOLDER / "spot.obj")
+    return VertexDensity(
+        mesh, mesh.spectrum(k + 1).eigenfunctions(mesh.vertices)[:, k].clamp(min=0)
+    )
+
+
+def hand() -> VertexDensity:
+    """Unequal spots of heat, at the far ends of the hand, which leave the next finger cold."""
+    mesh = gd.Mesh.from_file(FOLDER / "hand.obj")
+    modes = mesh.spectrum(6).eigenfunctions(mesh.vertices)
+    sources = mesh.vertices[modes[:, [1, 3, 5]].abs().argmax(0)]
+    sigmas = torch.tensor([0.09, 0.14, 0.11]).double() * mesh.volume**0.5
+    heat = mesh.heat_kernel.log_prob(mesh.vertices[:, None], sources, sigmas).exp()
+    return VertexDensity(mesh, heat @ torch.tensor([3.0, 2, 1]).double())
+
+
+CASES = {f"Spot, mode {k}": lambda k=k: mode(k) for k in (10, 50, 100)} | {"hand": hand}
+
+
+def densities() -> None:
+    for name, build in CASES.items():
+        truth = build()
+        mesh, test = truth.domain, truth.sample(4000, seed=1)
+        model, entropy = gd.ScoreModel(mesh), -float(truth.log_prob(test).mean())
+        seconds = timed_fit(model, truth.sample(300_000, seed=0))
+        x = model.sample(100_000, seed=0)
+        off = (mesh.project(x.double()) - x).norm(dim=1).max() / mesh.volume**0.5
+        print(
+            f"{name}: KL {nll(model, test) - entropy:.3f} (flat {mesh.log_volume - entropy:.2f}) "
+            f"in {seconds:.0f} s, off the surface by {off:.0e}, {agreement(model, x, 20_000)}",
+            flush=True,
+        )
+
+
+def files() -> None:
+    for path in sorted(FOLDER.iterdir()):
+        mesh = gd.Mesh.from_file(path)
+        centres = mesh.sample_uniform(3, generator=torch.Generator().manual_seed(0))
+        truth = gd.distributions.Bumps(mesh, centres, 0.05 * mesh.volume**0.5, [3, 2, 1])
+        model, test = gd.ScoreModel(mesh), truth.sample(1000, seed=1)
+        timed_fit(model, truth.sample(20_000, seed=0), seconds=10)
+        kl = (truth.log_prob(test) - model.log_prob(test)).mean()
+        on = mesh.contains(model.sample(1000, seed=0), tolerance=1e-5).sum()
+        print(f"{path.name}, {mesh}: KL {kl:.3f} in 10 s, {on} of 1000 samples on it", flush=True)
+
+
+def sizes() -> None:
+    for faces in (5000, 50_000, 500_000):
+        sections = round((faces / 5) ** 0.5)
+        ring = trimesh.creation.torus(1, 0.4, round(faces / 2 / sections), sections)
+        ring.vertices *= 1 + 0.05 * np.sin(7 * ring.vertices[:, :1])
+        with tempfile.TemporaryDirectory() as folder:
+            ring.export(path := Path(folder) / "ring.stl")
+            os.environ["GEODIFF_CACHE"], started = folder, time.perf_counter()
+            mesh = gd.Mesh.from_file(path)
+            model, data = gd.ScoreModel(mesh), mesh.sample_uniform(20_000)
+            model.calibrate(data)
+            set_up = time.perf_counter() - started
+            history = gd.fit(model, data, steps=300, validation=0, progress=False, device="cpu")
+            step = (history.seconds[-1] - history.seconds[1]) / (300 - history.steps[1])
+            spectrum = timed(mesh.spectrum, 32)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(
+            f"{len(mesh.faces)} faces: set-up {set_up:.1f} s, a step {1000 * step:.0f} ms, "
+            f"32 eigenpairs {spectrum:.1f} s, peak {peak:.1f} GB",
+            flush=True,
+        )
+
+
+def timed(function: Callable, *arguments: object) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def pairs() -> None:
+    """KeOps against the alternatives, once it has compiled. It is given the easier search."""
+    from pykeops.torch import LazyTensor
+
+    mesh, rates = gd.Mesh.from_file(FOLDER / "spot.obj"), torch.tensor([-2.0, -30, -500])
+    x, y = mesh.sample_uniform(60_000).view(2, -1, 3)
+    centroids, spectrum = mesh.vertices[mesh.faces].mean(1).float(), mesh.spectrum(128)
+
+    def nearest_centroids(x: torch.Tensor) -> None:
+        LazyTensor(x[:, None]).sqdist(LazyTensor(centroids[None])).argKmin(8, dim=1)
+
+    def spectral_sum(x: torch.Tensor) -> None:
+        left, right = (spectrum.eigenfunctions(each).contiguous() for each in (x, y[:10_000]))
+        (LazyTensor(left[:, None]) | LazyTensor(right[None])).sum(1)
+
+    jobs = {
+        "locating 30,000 points": (nearest_centroids, mesh.locate),
+        "spectral sum, 30,000 x 10,000": (
+            spectral_sum,
+            lambda x: mesh.heat_kernel.mean(x, y[:10_000], 0.3),
+        ),
+        "Gaussian sum, 30,000 x 30,000": (
+            lambda x: by_keops(x, y, rates),
+            lambda x: by_blocks(x, y, rates),
+        ),
+    }
+    for name, ways in jobs.items():
+        first, *_ = (timed(way, x[:10]) for way in ways)
+        keops, other = (timed(way, x) for way in ways)
+        print(
+            f"{name}: KeOps {keops:.2f} s (first call {first:.1f} s), the other {other:.2f} s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    print_machine()
+    parts = {part.__name__: part for part in (densities, files, sizes, pairs)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

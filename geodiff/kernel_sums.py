@@ -1,0 +1,39 @@
+"""Sums of Gaussians over all pairs of two sets of points, with no n x m matrix in memory."""
+
+import contextlib
+import importlib.util
+import io
+import shutil
+
+import torch
+from torch import Tensor
+
+_BLOCK = 1024
+_WORTH_COMPILING = 2e9  # pairs; below, torch is done before KeOps has compiled
+_MOST_KEOPS_COORDINATES = 32  # above, torch's matrix products win
+
+
+def gaussian_sum(x: Tensor, y: Tensor, widths: Tensor) -> float:
+    """The sum over pairs of rows and over widths of exp(-distance^2 / (2 width^2))."""
+    worthwhile = len(x) * len(y) >= _WORTH_COMPILING and x.shape[1] <= _MOST_KEOPS_COORDINATES
+    available = importlib.util.find_spec("pykeops") and shutil.which("g++")
+    return (by_keops if worthwhile and available else by_blocks)(x, y, -0.5 / widths**2)
+
+
+def by_blocks(x: Tensor, y: Tensor, rates: Tensor) -> float:
+    total = x.new_zeros((), dtype=torch.float64)
+    for rows in x.double().split(_BLOCK):
+        for columns in y.double().split(_BLOCK):
+            squares = torch.cdist(rows, columns).float().square_()
+            for rate in rates.tolist():
+                total += (squares * rate).clamp_(min=-60).exp_().sum()
+    return float(total)
+
+
+def by_keops(x: Tensor, y: Tensor, rates: Tensor) -> float:
+    with contextlib.redirect_stdout(io.StringIO()):  # KeOps reports on its compiler
+        from pykeops.torch import LazyTensor
+
+        x, y, rates = (each.to(x.device, torch.float32).contiguous() for each in (x, y, rates))
+        squares = LazyTensor(x[:, None]).sqdist(LazyTensor(y[None]))
+        return float((squares * LazyTensor(rates[None, None])).exp().sum(1).double().sum())

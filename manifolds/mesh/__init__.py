@@ -1,0 +1,5 @@
+"""Triangle meshes."""
+
+from .surface import Mesh
+
+__all__ = ["Mesh"]

@@ -1,0 +1,176 @@
+"""`Mesh`: any triangle mesh as a domain."""
+
+import math
+import os
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..domain import Domain, Moved, Standardised, State, precision_for, require_count
+from ..layout import Enclosed
+from ..spectrum import Spectrum
+from .cleaning import clean
+from .kernel import SpectralKernel
+from .laplacian import eigenpairs
+from .locating import Locator
+from .reading import read_mesh
+from .triangles import Triangles
+
+
+class Mesh(Domain):
+    """A surface of flat faces. Points are x, y and z, and an open boundary reflects.
+
+    Seams and triangle soup are welded, and faces that are repeated or have no area are dropped.
+
+    Attributes:
+        vertices: (n, 3) in float64, all of them, numbered as they were given.
+        faces: (m, 3), the triangles that remain. Of welded vertices they name the first.
+    """
+
+    name = "Mesh"
+
+    def __init__(self, vertices: Any, faces: Any) -> None:
+        vertices = torch.as_tensor(vertices, dtype=torch.float64).detach().cpu().clone()
+        if vertices.ndim != 2 or vertices.shape[1] != 3:
+            raise ValueError(f"vertices must have shape (n, 3), got {tuple(vertices.shape)}")
+        sound, twins = clean(vertices.numpy(), faces.cpu() if isinstance(faces, Tensor) else faces)
+        triangles = Triangles.of(vertices, torch.from_numpy(sound), twins)
+        area = float(triangles.areas.sum())
+        advice = (
+            ": it is far from the surface (are the units the same? mesh.project moves it there)"
+        )
+        length = math.sqrt(area / (8 * math.pi))
+        super().__init__((3,), 2, area, length_scale=length, layout=Enclosed((3,), advice))
+        self.vertices, self.faces, self.feature_size = vertices, triangles.faces, length / 2
+        low, high = triangles.corners.view(-1, 3).aminmax(dim=0)
+        self.bounds, self.dtype = (low, high), precision_for(low, low + (high - low).max())
+        self.heat_kernel = SpectralKernel(self)
+        self._tables = {vertices.device: triangles}
+        self._modes = torch.empty(0), torch.empty(0)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Mesh":
+        """From an OBJ, PLY, STL, OFF or GLB file."""
+        vertices, faces = read_mesh(path)
+        try:
+            return cls(vertices, faces)
+        except ValueError as error:
+            raise ValueError(f"cannot use {path}: {error}") from error
+
+    def interpolate(self, values: Any, x: Tensor) -> Tensor:
+        """Values (vertices, ...), blended linearly at the points (..., 3) of the surface."""
+        values = torch.as_tensor(values)
+        if values.shape[:1] != self.vertices.shape[:1]:
+            raise ValueError(
+                f"values need a row for each of the {len(self.vertices)} vertices, "
+                f"got shape {tuple(values.shape)}"
+            )
+        return self._blend(values, x, slope=False)
+
+    def spectrum(self, k: int) -> Spectrum:
+        """By linear finite elements. It is cached in `$GEODIFF_CACHE`, or the user's cache."""
+        if len(self._modes[0]) < require_count("k", k):
+            found = eigenpairs(self._on(self.vertices), len(self.vertices), k)
+            self._modes = torch.from_numpy(found[0]), torch.from_numpy(found[1])
+        functions = self._modes[1][:, :k]
+        return Spectrum(
+            self._modes[0][:k].clone(),
+            lambda x: self._blend(functions, x, slope=False),
+            lambda x: self._blend(functions, x, slope=True),
+        )
+
+    @cached_property
+    def mixing_length(self) -> float:
+        slowest = float(self.spectrum(2).eigenvalues[1])
+        return slowest**-0.5 if slowest else math.inf
+
+    def contains(self, x: Tensor, *, tolerance: float = 0.02) -> Tensor:
+        """The default allows for measuring, and for the facets of a smooth object."""
+        rows, allowed = x.reshape(-1, 3), tolerance * self.length_scale
+        allowed = max(
+            allowed, 4 * torch.finfo(x.dtype).eps * float(torch.cat(self.bounds).abs().max())
+        )
+        gaps = (self._locator.nearest(rows, allowed)[0].to(x.device) - rows).norm(dim=1)
+        return (gaps <= allowed).view(x.shape[:-1])
+
+    def project(self, x: Tensor) -> Tensor:
+        return self._locator.nearest(x.reshape(-1, 3))[0].to(x).view_as(x)
+
+    def locate(self, x: Tensor) -> State:
+        return State(x, self._locator.nearest(x.reshape(-1, 3))[1].to(x.device).view(x.shape[:-1]))
+
+    def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.tangent_at(self.locate(x), v)
+
+    def tangent_at(self, state: State, v: Tensor) -> Tensor:
+        normal = self._on(v).normals[self._face(state)].to(v.dtype)
+        return v - (v * normal).sum(-1, keepdim=True) * normal
+
+    def tangent_frame(self, state: State) -> Tensor:
+        tables, face = self._on(state.x), self._face(state)
+        first = tables.conormals[face, 0]
+        return torch.stack([first, torch.linalg.cross(first, tables.normals[face])]).to(state.x)
+
+    def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
+        x, *vectors = torch.broadcast_tensors(state.x, v, *carried)
+        start = State(x.reshape(-1, 3), self._face(state).expand(x.shape[:-1]).flatten())
+        tangents = self.tangent_at(start, torch.stack(vectors).view(len(vectors), -1, 3).double())
+        end, face, ends = self._on(x).trace(
+            start.x.double(), self._face(start), tangents.transpose(0, 1).contiguous()
+        )
+        velocity, *rest = (each.to(x.dtype).view_as(x) for each in ends.unbind(1))
+        return Moved(
+            State(end.to(x.dtype).view_as(x), face.view(x.shape[:-1])), velocity, tuple(rest)
+        )
+
+    def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
+        width = (3 * sigma).clamp(max=self.feature_size)
+        return self._on(v).conserving(state.x, self._face(state), v, width)
+
+    def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
+        device = generator.device if generator else None
+        draws = torch.rand(n, 3, generator=generator, device=device, dtype=torch.float64)
+        tables, (low, high) = self._on(draws), draws[:, 1:].aminmax(dim=1)
+        face = torch.searchsorted(tables.areas.cumsum(0)[:-1], draws[:, 0] * self.volume)
+        weights = torch.stack([low, high - low, 1 - high], 1)
+        return (weights[..., None] * tables.corners[face]).sum(1).to(self.dtype)
+
+    def standardised(self, fixed: Tensor | None) -> Standardised:
+        low, high = self.bounds
+        shift = (low + high) / 2 if fixed is None else fixed.expand(3)
+        if shift.abs().max() <= (2 * (high - low).max() if fixed is None else 0):
+            return super().standardised(fixed)
+        return Standardised(Mesh(self.vertices - shift, self.faces), shift, torch.ones_like(shift))
+
+    def settings(self) -> dict[str, Any]:
+        return {"vertices": self.vertices, "faces": self.faces}
+
+    def __repr__(self) -> str:
+        return f"Mesh({len(self.vertices)} vertices, {len(self.faces)} faces)"
+
+    @cached_property
+    def _locator(self) -> Locator:
+        return Locator(self._on(self.vertices))
+
+    def _survey_within(self, low: Tensor, high: Tensor) -> None:
+        return None
+
+    def _on(self, like: Tensor) -> Triangles:
+        if like.device not in self._tables:
+            tables = self._tables[self.vertices.device]
+            self._tables[like.device] = Triangles(*(table.to(like.device) for table in tables))
+        return self._tables[like.device]
+
+    def _face(self, state: State) -> Tensor:
+        return self._face(self.locate(state.x)) if state.chart is None else state.chart
+
+    def _blend(self, values: Tensor, x: Tensor, slope: bool) -> Tensor:
+        x = torch.as_tensor(x)
+        rows = x.reshape(-1, 3)
+        tables, face = self._on(x), self._face(State(rows))
+        weights = tables.slopes[face].mT if slope else tables.barycentric(rows, face)[:, None]
+        own = values[tables.faces[face].to(values.device)].to(weights)
+        blended = (weights @ own.reshape(len(rows), 3, values[0].numel())).mT.to(x.dtype)
+        return blended.reshape(x.shape[:-1] + values.shape[1:] + ((3,) if slope else ()))
