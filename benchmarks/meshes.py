@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import trimesh
 from common import agreement, nll, print_machine, timed_fit
+from scipy import sparse
 
 import geodiff as gd
 from geodiff.data.distributions import VertexDensity
@@ -28,13 +29,16 @@ def mode(k: int) -> VertexDensity:
 
 
 def hand() -> VertexDensity:
-    """Unequal spots of heat, at the far ends of the hand, which leave the next finger cold."""
+    """Unequal patches at the hand's far ends, by distance along edges: the next finger is bare."""
     mesh = gd.Mesh.from_file(FOLDER / "hand.obj")
-    modes = mesh.spectrum(6).eigenfunctions(mesh.vertices)
-    sources = mesh.vertices[modes[:, [1, 3, 5]].abs().argmax(0)]
-    sigmas = torch.tensor([0.09, 0.14, 0.11]).double() * mesh.volume**0.5
-    heat = mesh.heat_kernel.log_prob(mesh.vertices[:, None], sources, sigmas).exp()
-    return VertexDensity(mesh, heat @ torch.tensor([3.0, 2, 1]).double())
+    sources = mesh.spectrum(6).eigenfunctions(mesh.vertices)[:, [1, 3, 5]].abs().argmax(0)
+    edges = mesh.faces[:, [0, 1, 1, 2, 2, 0]].view(-1, 2).numpy()
+    lengths = mesh.vertices[edges].diff(dim=1).norm(dim=2)[:, 0].numpy()
+    distances = sparse.csgraph.dijkstra(
+        sparse.csr_array((lengths, edges.T)), False, sources.numpy()
+    )
+    widths = np.array([[0.05], [0.12], [0.08]]) * mesh.volume**0.5
+    return VertexDensity(mesh, np.array([6, 1, 2]) @ np.exp(-((distances / widths) ** 2) / 2))
 
 
 CASES = {f"Spot, mode {k}": lambda k=k: mode(k) for k in (10, 50, 100)} | {"hand": hand}

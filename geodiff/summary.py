@@ -15,6 +15,7 @@ from .tensors import Noise
 
 _MOST_VALUES = 300_000  # coordinates searched for the spacing between neighbours
 _QUERIES = 2000
+_EVEN_GAP = 0.15  # of a lattice's spacing; uniform points have about 0.5
 _FINEST_FLOAT32 = 2e-6  # about 30 steps of a float32 near 1
 
 
@@ -101,17 +102,36 @@ class Summary:
     @cached_property
     def detail(self) -> float:
         """A length below any structure that these points can show."""
-        rows = Noise.seeded(0).permutation(len(self.points))
-        rows = rows[: max(256, _MOST_VALUES // self.offsets.shape[1])]
-        lengths = [self.spread / 200, max(self._thinnest(rows) / 10, self.spread * 1e-4)]
-        distinct = torch.from_numpy(np.unique(self.points[rows].flatten(1).numpy(), axis=0))
-        if len(distinct) > 1:
-            tree = neighbour_tree(distinct, self.domain)
-            gaps = tree.query(tree.data[:: 1 + len(distinct) // _QUERIES], [2])[0]
+        lengths = [self.spread / 200, max(self._thinnest(self._rows) / 10, self.spread * 1e-4)]
+        if self._gaps is not None:
+            gaps, count = self._gaps
             # In one dimension neighbours stand far closer than anything they can resolve.
-            lengths.append(max(0.7 * np.quantile(gaps, 0.1), self.spread / len(distinct) / 2))
+            lengths.append(max(0.7 * np.quantile(gaps, 0.1), self.spread / count / 2))
         finest = _FINEST_FLOAT32 * (float(self.centre.abs().max()) + self.spread or 1)
         return max(min(lengths) / (5 if self.conditional else 1), finest)
+
+    @cached_property
+    def evenness(self) -> float:
+        """1 for points spread smoothly over a compact domain, and near 0 for tight clumps."""
+        if self._gaps is None:
+            return 0.0
+        gaps, count = self._gaps
+        spacing = (self.domain.volume / count) ** (1 / self.domain.dim)
+        return min(1.0, float(np.median(gaps)) / (_EVEN_GAP * spacing)) ** 2
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        rows = Noise.seeded(0).permutation(len(self.points))
+        return rows[: max(256, _MOST_VALUES // self.offsets.shape[1])]
+
+    @cached_property
+    def _gaps(self) -> tuple[np.ndarray, int] | None:
+        """Distances to nearest neighbours, and the number of distinct points they are among."""
+        distinct = torch.from_numpy(np.unique(self.points[self._rows].flatten(1).numpy(), axis=0))
+        if len(distinct) < 2:
+            return None
+        tree = neighbour_tree(distinct, self.domain)
+        return tree.query(tree.data[:: 1 + tree.n // _QUERIES], [2])[0], tree.n
 
     def _thinnest(self, rows: Tensor) -> float:
         """The spread along the narrowest of the domain's `dim` principal directions."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 _PRIMES = (1, 2654435761, 805459861)
+SHARP_FADE, SMOOTH_FADE = 2.0, 3.5
 
 
 def _damping(sigma: Tensor, frequency: Tensor) -> Tensor:
@@ -54,6 +55,7 @@ class GridFeatures(nn.Module):
     cells_per_unit: Tensor
     offsets: Tensor
     primes: Tensor
+    fade: Tensor
 
     def __init__(
         self,
@@ -61,14 +63,15 @@ class GridFeatures(nn.Module):
         levels: int,
         slots: int,
         channels: int,
-        fade: float,
+        fade: float | None,
         periodic: bool,
         generator: torch.Generator,
     ) -> None:
         super().__init__()
         if size > len(_PRIMES) or slots & (slots - 1):
             raise ValueError("a grid takes at most 3 coordinates, and a power of two of slots")
-        self.periodic, self.fade = periodic, fade
+        self.periodic = periodic
+        self.register_buffer("fade", torch.tensor(fade or SHARP_FADE), persistent=fade is None)
         self.table = nn.Parameter(torch.zeros(channels, levels, slots))
         self.register_buffer("cells_per_unit", torch.empty(levels, 1))
         self.register_buffer("offsets", torch.rand(size, levels, 1, generator=generator))

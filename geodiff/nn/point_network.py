@@ -12,7 +12,7 @@ from ..manifolds.domain import require_count
 from ..manifolds.layout import each_coordinate
 from ..manifolds.torus import WrappedNormalKernel, wrap
 from ..summary import Summary
-from .features import FourierFeatures, GridFeatures
+from .features import SHARP_FADE, SMOOTH_FADE, FourierFeatures, GridFeatures
 
 _NOISE_WAVES = 8
 _GAUSSIAN_REACH = 6  # standard deviations; a pull that kept growing would let one outlier rule
@@ -38,7 +38,8 @@ class PointNetwork(nn.Module):
         grid_levels: The number of hashed grids, or 0 for none. They need `size` <= 3.
         grid_slots: The number of entries in each grid, a power of two.
         grid_channels: The number of values in each entry.
-        grid_fade: A grid is down to exp(-1/2) when its cells are this many sigmas wide.
+        grid_fade: A grid is down to exp(-1/2) when its cells are this many sigmas wide. With None,
+            it fades sooner for data without clumps, where it would mostly fit noise.
         wrapped_start: Whether each angle starts with the score of its best wrapped normal.
     """
 
@@ -60,7 +61,7 @@ class PointNetwork(nn.Module):
         grid_levels: int = 0,
         grid_slots: int = 2**15,
         grid_channels: int = 2,
-        grid_fade: float = 2.0,
+        grid_fade: float | None = SHARP_FADE,
         wrapped_start: bool = False,
     ) -> None:
         super().__init__()
@@ -120,7 +121,7 @@ class PointNetwork(nn.Module):
         if size <= 3 and not condition_size and kinds.count("angles") in (0, size):
             defaults = {"width": 64, "depth": 3, "grid_levels": 12}
             if domain.compact and not domain.has_exact_kernel:  # as tuned for the walk
-                defaults |= {"frequencies": 48, "grid_fade": 3.5}
+                defaults |= {"frequencies": 48, "grid_fade": None}
         defaults["wrapped_start"] = kinds.count("angles") > _FEW_ANGLES
         return cls(size, coordinates, condition_size, **(defaults | settings))
 
@@ -128,6 +129,8 @@ class PointNetwork(nn.Module):
         """Centre the features on the data, and spread them over the scales that it can fill."""
         self.centre.copy_(summary.centre)
         self.spreads.copy_(summary.spreads.clamp(min=sigma_min))
+        if self.grid is not None and self._settings["grid_fade"] is None:
+            self.grid.fade.fill_(SHARP_FADE + (SMOOTH_FADE - SHARP_FADE) * summary.evenness)
         cells = min(max(summary.count ** (1 / summary.domain.dim), 3), 128)
         self._span(max(summary.spread, summary.reach / 8), summary.spread / cells, sigma_min)
 

@@ -21,7 +21,7 @@ from .process import Perturbed, both_ways
 _LAST_STEP = 0.3  # of the domain's feature size; curvature biases the target by its square over 3
 _EARLY_STEP = 2  # last steps; these bias nothing but the walk's pace
 _WALL_MARGIN = 0.01  # of the region's size, within which the whole score may be made zero
-_EARLY_SKEW = 0.6  # a range that stops early is mostly fine detail, where little mass moves
+_EVEN_SKEW = 0.6  # without clumps, little mass moves at small noise, so it gets fewer rows
 _MATCHED_WALKERS = 2**17
 
 
@@ -44,6 +44,7 @@ class RandomWalk(Brownian):
     lookahead = 32
     length: Tensor
     stops_early: Tensor
+    skew: Tensor
     prior: MatchedPrior | None
 
     def __init__(
@@ -65,6 +66,7 @@ class RandomWalk(Brownian):
         # A domain's length scale may be a measurement, which a saved model must not repeat.
         self.register_buffer("length", torch.ones(()))
         self.register_buffer("stops_early", torch.tensor(False))
+        self.register_buffer("skew", torch.ones(()))
         self.prior = None
         self._orbit: Callable[[Tensor], Tensor] | None = None
 
@@ -77,7 +79,9 @@ class RandomWalk(Brownian):
 
     def calibrate(self, summary: Summary, unit: float) -> None:
         self.stops_early.fill_(self.prior is not None and not summary.conditional)
-        if self.domain.compact and not self.stops_early:
+        if self.stops_early:
+            self.skew.fill_(1 - (1 - _EVEN_SKEW) * summary.evenness)
+        elif self.domain.compact:
             require_one_piece(self.domain, summary.points)
             self.length.fill_(self.domain.mixing_length)
         super().calibrate(summary, unit)
@@ -91,7 +95,7 @@ class RandomWalk(Brownian):
         self.prior.match(self.domain, lambda left: self._walk(x0, variance - left, noise).x)
 
     def training_time(self, share: Tensor) -> Tensor:
-        return self.time(share ** torch.where(self.stops_early, _EARLY_SKEW, 1))
+        return self.time(share**self.skew)
 
     def symmetrise(self, orbit: Callable[[Tensor], Tensor]) -> None:
         self._orbit = orbit

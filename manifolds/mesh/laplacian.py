@@ -74,4 +74,7 @@ def _solve(stiffness: sparse.csc_array, mass: np.ndarray, k: int) -> dict[str, n
     functions = vectors[:, order] / np.sqrt(mass)[:, None]
     functions *= np.sign(functions[np.abs(functions).argmax(0), np.arange(k)])
     values = 1 / tops[order] - 1
-    return {"values": values * (values > 1e-7) / area, "functions": np.ascontiguousarray(functions)}
+    return {
+        "values": np.where(values > 1e-7, values, 0) / area,
+        "functions": np.ascontiguousarray(functions),
+    }
