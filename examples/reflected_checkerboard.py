@@ -29,8 +29,8 @@ for (name, symmetry), above, below in zip(ways, top[1:], bottom[1:], strict=True
     outside, mmd = (~truth.domain.contains(samples)).sum(), gd.metrics.mmd(samples, unseen)
     gd.plot.samples(samples, model.domain, ax=above)
     above.set_title(f"{name}, symmetry={symmetry}\n{outside} outside, squared MMD {mmd:.1e}")
-    gd.plot.score_field(model, 0.06, data=unseen, arrows=700, ax=below)
-    below.set_title("score at sigma 0.06")
+    gd.plot.score_field(model, 0.04, data=unseen, arrows=700, ax=below)
+    below.set_title("score at sigma 0.04")
     for ax in (above, below):
         for radius in truth.domain.radii:
             ax.add_patch(Circle((0, 0), radius, fill=False, linewidth=0.6))

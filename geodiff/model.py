@@ -356,7 +356,10 @@ class ScoreModel(nn.Module):
     def _progress_at(self, sigma: Any, batch: torch.Size) -> Tensor:
         sigma, (low, high) = as_tensor(sigma, "sigma").detach(), self.sigma_range
         if not ((sigma >= 0.999 * low) & (sigma <= 1.001 * high)).all():
-            raise ValueError(f"sigma must lie in the model's sigma_range, {low:.3g} to {high:.3g}")
+            raise ValueError(
+                f"sigma must lie in the model's sigma_range, {low:.3g} to {high:.3g}; "
+                "a model with sde=Brownian(sigma_min, sigma_max) has the range that you give"
+            )
         if sigma.numel() != 1 and sigma.shape != batch:
             raise ValueError(f"sigma must be one number or have shape {tuple(batch)}")
         progress = self.sde.progress_at((sigma / self.units.unit).to(self._calibrated))

@@ -134,11 +134,11 @@ class Polygon(Billiard):
             [ring[:2].mean(0) + 1e-6 * _left(ring[1] - ring[0]) for ring in self.rings]
         )
         windings = torch.stack([_winding(ring, probes) for ring in self.rings]).sum(0)
-        for place, turns in enumerate(windings.tolist()):
+        for number, turns in enumerate(windings.tolist()):
             if round(turns) != 1:
                 where = "outside the outline or in another hole"
                 raise ValueError(
-                    f"hole {place - 1} lies {where}" if place else "a hole is too large"
+                    f"hole {number - 1} lies {where}" if number else "a hole is too large"
                 )
 
 

@@ -44,7 +44,7 @@ def write_ply(path: PathLike, model: ScoreModel | Distribution, *, condition: An
 
     scale = matplotlib.colors.Normalize(*colour_range(values[values.isfinite()]))
     colours = matplotlib.colormaps[COLOURS](scale(values.nan_to_num(-1e9, 0, -1e9)), bytes=True)
-    vertices = np.rec.fromarrays([*mesh.vertices.T, *colours.T[:3], values], _VERTEX)
+    vertices = np.rec.fromarrays([*mesh.vertices.T, *np.transpose(colours)[:3], values], _VERTEX)
     faces = np.empty(len(mesh.faces), [("count", "u1"), ("corners", "<i4", 3)])
     faces["count"], faces["corners"] = 3, mesh.faces.numpy()
     header = [

@@ -46,7 +46,8 @@ class SpectralKernel(HeatKernel):
         """The density at `x` of noise added to all the `sources`, at a cost of n + m, not n x m."""
         spectrum = self._sound_spectrum(sigma)
         total = sum(spectrum.eigenfunctions(each).sum(0) for each in sources.split(_CHUNK))
-        weights = total / len(sources) * (-spectrum.eigenvalues.to(x) * sigma**2 / 2).exp()
+        decays = (-spectrum.eigenvalues * sigma**2 / 2).exp()
+        weights = decays.to(x) * torch.as_tensor(total).to(x) / len(sources)
         rows = x.reshape(-1, 3).split(_CHUNK)
         return torch.cat([spectrum.eigenfunctions(each) @ weights for each in rows]).view(
             x.shape[:-1]
@@ -55,9 +56,9 @@ class SpectralKernel(HeatKernel):
     def sample(
         self, x0: Tensor, sigma: Tensor | float, *, generator: torch.Generator | None = None
     ) -> Tensor:
-        x0, sigma = torch.broadcast_tensors(x0, self.per_point(sigma, x0))
-        steps = math.ceil(min((2 * float(sigma.max()) / self.mesh.feature_size) ** 2, 64))
-        return self.mesh.walk(x0, sigma, max(steps, 1), generator=generator)
+        x0, width = torch.broadcast_tensors(x0, self.per_point(sigma, x0))
+        steps = math.ceil(min((2 * float(width.max()) / self.mesh.feature_size) ** 2, 64))
+        return self.mesh.walk(x0, width, max(steps, 1), generator=generator)
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError(
@@ -65,12 +66,12 @@ class SpectralKernel(HeatKernel):
         )
 
     def _sum(self, x: Tensor, x0: Tensor, sigma: Tensor | float, score: bool) -> Tensor:
-        x, x0, sigma = torch.broadcast_tensors(x, x0, self.per_point(sigma, x))
-        spectrum, results = self._sound_spectrum(float(sigma.min())), []
-        chunks = (each.reshape(-1, 3).split(_CHUNK) for each in (x, x0, sigma))
+        x, x0, widths = torch.broadcast_tensors(x, x0, self.per_point(sigma, x))
+        spectrum, results = self._sound_spectrum(float(widths.min())), []
+        chunks = (each.reshape(-1, 3).split(_CHUNK) for each in (x, x0, widths))
         for at, source, width in zip(*chunks, strict=True):
             decays = (-spectrum.eigenvalues.to(x) * width[:, :1] ** 2 / 2).clamp(min=-60).exp()
-            weights = decays * spectrum.eigenfunctions(source)
+            weights = decays * spectrum.eigenfunctions(source).to(x)
             height = (weights * spectrum.eigenfunctions(at)).sum(1, keepdim=True)
             height = height.clamp(min=_FLOOR / self.mesh.volume)
             slope = (weights[:, None] @ spectrum.gradients(at))[:, 0] if score else None
