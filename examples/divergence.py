@@ -18,7 +18,9 @@ figure = Figure((12, 3.8), dpi=110, layout="constrained")
 for method, ax in zip(["exact", "gaussian", "rademacher"], figure.subplots(1, 3), strict=True):
     found = gd.divergence(field, grid, gd.Euclidean(2), method=method, probes=30, seed=0)
     error = (found - 2 * grid.sum(-1)).square().mean().sqrt()
-    image = ax.imshow(found, extent=(-1, 1, -1, 1), origin="lower", cmap="RdBu_r", vmin=-5, vmax=5)
+    image = ax.imshow(
+        found.numpy(), extent=(-1, 1, -1, 1), origin="lower", cmap="RdBu_r", vmin=-5, vmax=5
+    )
     ax.set_title(f"{method}{'' if method == 'exact' else ', 30 probes'}: error {error:.2f}")
 figure.colorbar(image, label="divergence")
 figure.savefig("divergence.png")

@@ -20,9 +20,8 @@ from .nn import PointNetwork
 from .sampling import Dynamics, Sampler, as_sampler, integrate, log_likelihood
 from .sde import Brownian, Process, best_route
 from .summary import Summary
-from .symmetry import FrameAverage, centred
+from .symmetry import FrameAverage, standardise
 from .tensors import Noise, as_points, as_tensor, per_row, take
-from .units import Units
 
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**20  # the most that the network gets at once, on a CPU
 _GPU_CHUNK_FACTOR = 16
@@ -63,9 +62,9 @@ class ScoreModel(nn.Module):
         _require_kind("loss", loss, Loss, "DenoisingScoreMatching()")
         _require_kind("condition", condition, Condition, "Classes(10) or Vector(3)")
         sde = sde or Brownian()
-        standard, centre = centred(domain, symmetry, sde.standardises)
+        inner, self.units = standardise(domain, symmetry, sde.standardises)
         self._own = (domain,)  # in a tuple, since the process already holds any tensors of it
-        self.sde = best_route(sde, standard.domain)
+        self.sde = best_route(sde, inner)
         self.condition = copy.deepcopy(condition)  # it holds this model's calibration
         if network is None:
             network = PointNetwork.for_domain(domain, condition.size if condition else 0)
@@ -78,7 +77,6 @@ class ScoreModel(nn.Module):
         own_loss = copy.deepcopy(loss) if isinstance(loss, nn.Module) else loss
         self.objective = own_loss or DenoisingScoreMatching()
         self.objective.require_suits(self.sde)
-        self.units = Units(standard, centre)
         self.register_buffer("_calibrated", torch.zeros(()))
 
     @property

@@ -8,26 +8,34 @@ from torch import Tensor, nn
 from .conditions import Condition
 from .groups import Action, CoordinateAction, FlatAction, SymmetryGroup
 from .manifolds import Domain, FreeVectors, Matrices, Product, State, Vectors
-from .manifolds.domain import Standardised
 from .sde import Field, Process
 from .tensors import Noise, tile
+from .units import Units
 
 
-def centred(
-    domain: Domain, group: SymmetryGroup | None, movable: bool
-) -> tuple[Standardised, Tensor | None]:
-    """The domain that a model diffuses in, with the group's centre at 0; and that centre."""
-    centre = None if group is None else torch.tensor(group.centre or 0.0, dtype=torch.float64)
-    if centre is not None and centre.shape not in ((), domain.shape[-1:]):
+def standardise(domain: Domain, group: SymmetryGroup | None, movable: bool) -> tuple[Domain, Units]:
+    """The domain that a model diffuses in, which the group turns about 0; and the way there."""
+    shift, scale = (type(domain) if movable else Domain).standard_units(domain)
+    centre = torch.tensor((group and group.centre) or 0.0, dtype=torch.float64)
+    if centre.shape not in ((), domain.shape[-1:]):
         raise ValueError(f"the centre {centre.tolist()} is not a point of {domain!r}")
-    standard = (type(domain) if movable else Domain).standardised(domain, centre)
-    moves = movable and (isinstance(domain.layout, FreeVectors) or standard.shift.any())
-    if centre is not None and centre.any() and not moves:
-        raise ValueError(
-            f"a centre off the origin needs flat space or a region of it, and a built-in process; "
-            f"this model is on {domain!r}"
+    if group is not None:
+        action, probe = (
+            action_on(domain, group),
+            2 + Noise.seeded(0).uniform(*domain.shape).double(),
         )
-    return standard, centre
+        along = action.orbit(shift - centre).mean(0)  # the part that the group leaves alone
+        shift = centre + along * (along.abs() > 1e-12 * (shift - centre).abs().max())
+        scale = scale.where((action.orbit(probe) - probe).abs().amax(0) < 1e-9, 1)
+    inner: Domain | None = domain
+    if shift.any() or (scale < 1).any():
+        inner = domain.in_units(shift, scale) if movable else None
+    if inner is None:
+        raise ValueError(
+            f"a centre off the origin needs flat space, a region of it or a mesh, and a built-in "
+            f"process; this model is on {domain!r}"
+        )
+    return inner, Units(domain.layout, shift, scale, centre)
 
 
 def action_on(domain: Domain, group: SymmetryGroup) -> Action:

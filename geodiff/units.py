@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .groups import Action
-from .manifolds import FreeVectors, Parts
-from .manifolds.domain import Standardised
+from .manifolds import FreeVectors, Layout, Parts
 from .manifolds.layout import leaves, mask_of
 from .summary import without_outliers
 from .tensors import exact_dtype
@@ -28,13 +27,11 @@ class Units(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, standard: Standardised, centre: Tensor | None) -> None:
+    def __init__(self, layout: Layout, shift: Tensor, scale: Tensor, centre: Tensor) -> None:
         super().__init__()
-        self.layout = standard.domain.layout
-        self.centre = torch.zeros((), dtype=torch.float64) if centre is None else centre
-        free = isinstance(self.layout, FreeVectors)
-        self.register_buffer("shift", standard.shift + free * self.centre)
-        self.register_buffer("scale", standard.scale.clone())
+        self.layout, self.centre = layout, centre
+        self.register_buffer("shift", shift)
+        self.register_buffer("scale", scale)
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Moved, State
+from .domain import Moved, State, as_floats
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
 from .region import Region, require_finite, uniform_between
@@ -70,9 +70,11 @@ class Box(Region):
         return self._log_volume
 
     def project(self, x: Tensor) -> Tensor:
+        x = as_floats(x)
         return x.clamp(*self._ends_for(x))
 
     def clearance(self, x: Tensor) -> Tensor:
+        x = as_floats(x)
         low, high = self._ends_for(x)
         return torch.minimum(x - low, high - x).flatten(-self.ndim).amin(-1)
 
@@ -112,7 +114,7 @@ class Box(Region):
             return f"Box({low.tolist()}, {high.tolist()})"
         return f"Box({low.min():g}, {high.max():g}, shape={self.shape})"
 
-    def _in_units(self, shift: Tensor, scale: Tensor) -> "Box":
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Box":
         return Box(*((end - shift) / scale for end in self.bounds))
 
     def _ends_for(self, x: Tensor) -> tuple[Tensor, Tensor]:

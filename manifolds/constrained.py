@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from . import enclosure
 from .billiards import Billiard
-from .domain import Domain, State, require_length
-from .layout import FreeVectors
+from .domain import Domain, State, as_floats, require_length
+from .layout import Angles, FreeVectors, mask_of
 from .region import Region
+from .torus import wrap
 from .tracing import pull_back
 
 Constraint = Callable[[Tensor], Tensor]
@@ -53,12 +54,7 @@ class Constrained(Billiard):
         functions = [constraint] if callable(constraint) else list(constraint)
         dtype = dtype or base.dtype
 
-        def values(x: Tensor) -> Tensor:
-            each = [function(x.to(dtype)) for function in functions]
-            if not all(isinstance(v, Tensor) and v.shape[:1] == x.shape[:1] for v in each):
-                raise ValueError("a constraint must give a tensor with one row for each point")
-            return torch.cat([v.reshape(len(x), math.prod(v.shape[1:])) for v in each], 1)
-
+        values = partial(_values, functions, dtype, mask_of(base.layout, Angles).view(base.shape))
         found = enclosure.enclose(base, values, dtype)
         layout = None if isinstance(base.layout, FreeVectors) else base.layout
         super().__init__(base, found.bounds, found.volume, layout=layout)
@@ -71,6 +67,7 @@ class Constrained(Billiard):
         share = _RESOLUTION if lipschitz is None else _CERTIFIED_RESOLUTION
         default = max(share * self.length_scale, 2 * self._margin(dtype))
         self.resolution = require_length("resolution", resolution or default)
+        self._require_smooth()
 
     def inside(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, *self.shape)
@@ -80,6 +77,7 @@ class Constrained(Billiard):
         return within.view(x.shape[: -self.ndim])
 
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+        x = as_floats(x)
         low, high = (end.to(x.device) for end in self.bounds)
         searched = ((x >= low) & (x <= high)).flatten(-self.ndim).all(-1) | self.base.compact
         return searched & super().contains(x, tolerance=tolerance)
@@ -107,16 +105,28 @@ class Constrained(Billiard):
     def __repr__(self) -> str:
         return f"Constrained({self.base!r}, ...)"
 
-    def _in_units(self, shift: Tensor, scale: Tensor) -> "Constrained | None":
-        base: Any = self.base
-        if not isinstance(base.layout, FreeVectors):
-            base = base._in_units(shift, scale) if isinstance(base, Region) else None
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Constrained | None":
+        base = self.base.in_units(shift, scale)
+        constraint = partial(_in_user_units, self.values, self._slack, shift, scale)
         return base and Constrained(
-            base,
-            lambda z: self.values(shift.to(z.device) + scale.to(z.device) * z) + self._slack.to(z),
-            lipschitz=self.lipschitz,
-            resolution=self.resolution,
+            base, constraint, lipschitz=self.lipschitz, resolution=self.resolution
         )
+
+    def _require_smooth(self) -> None:
+        """Where a path stops, the distance to a wall must be small; elsewhere it must not be."""
+        generator = torch.Generator().manual_seed(0)
+        state = self.locate(self.sample_uniform(512, generator=generator))
+        v = self.random_tangent(state, torch.randn(state.x.shape, generator=generator).to(state.x))
+        share = self._first_hit(state, v := v * self.length_scale)[0]
+        stops = self.base.move(state, (share * v.movedim(0, -1)).movedim(-1, 0)).state.x[share < 1]
+        jumps = stops[self.clearance(stops) > 0.05 * self.length_scale]
+        if len(jumps) > 5:
+            raise ValueError(
+                f"a constraint jumps near {jumps[0].tolist()}; it must cross 0 smoothly, "
+                "and so be periodic in any angle"
+            )
+        if not self.clearance(state.x).median() > 0:
+            raise ValueError("a constraint is flat at 0 inside; it must go below 0, with no relu")
 
     def _margin(self, like: Tensor | torch.dtype) -> float:
         return max(super()._margin(like), super()._margin(self.dtype))
@@ -183,3 +193,24 @@ class Constrained(Billiard):
         copies = torch.arange(len(v), device=v.device).repeat_interleave(count)
         steps = shares.view(-1, *[1] * self.ndim) * v[copies]
         return self._excess(self.base.move(state.select(copies), steps).state.x).view(-1, count)
+
+
+def _values(functions: list[Constraint], dtype: torch.dtype, angles: Tensor, x: Tensor) -> Tensor:
+    x = (wrap(x).where(angles.to(x.device), x) if angles.any() else x).to(dtype)
+    try:
+        each = [function(x) for function in functions]
+    except RuntimeError as error:
+        error.add_note(
+            f"The constraint got points of shape {tuple(x.shape)}, in {dtype}, on {x.device}. "
+            "Write a constant tensor A in it as A.to(x), or give Constrained dtype=."
+        )
+        raise
+    if not all(isinstance(v, Tensor) and v.shape[:1] == x.shape[:1] for v in each):
+        raise ValueError("a constraint must give a tensor with one row for each point")
+    return torch.cat([v.reshape(len(x), math.prod(v.shape[1:])) for v in each], 1)
+
+
+def _in_user_units(
+    values: Constraint, slack: Tensor, shift: Tensor, scale: Tensor, z: Tensor
+) -> Tensor:
+    return values(shift.to(z.device) + scale.to(z.device) * z) + slack.to(z)

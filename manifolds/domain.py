@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import geoopt
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,14 +38,6 @@ class Moved(NamedTuple):
     state: State
     velocity: Tensor
     carried: tuple[Tensor, ...]
-
-
-class Standardised(NamedTuple):
-    """The domain of z, where a point of the user's domain is shift + scale * z."""
-
-    domain: "Domain"
-    shift: Tensor
-    scale: Tensor
 
 
 Reflection = Callable[["Domain", State, Tensor], State]
@@ -220,13 +213,14 @@ class Domain(geoopt.Manifold):
         """Whether each point would belong but for a wall, so that its density is 0."""
         return x.new_zeros(x.shape[: -self.ndim], dtype=torch.bool)
 
-    def standardised(self, fixed: Tensor | None) -> Standardised:
-        """The form that a model diffuses in, near 0 and about as wide in every coordinate.
-
-        Under a symmetry, its `fixed` point should become 0, and no coordinate be stretched.
-        """
+    def standard_units(self) -> tuple[Tensor, Tensor]:
+        """A shift and a scale that bring the domain near 0, about as wide in every coordinate."""
         zeros = torch.zeros(self.shape, dtype=torch.float64)
-        return Standardised(self, zeros, zeros + 1)
+        return zeros, zeros + 1
+
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Domain | None":
+        """The domain of (x - shift) / scale, if there is such a one."""
+        return None
 
     def locate(self, x: Tensor) -> State:
         """The state at the coordinates `x`."""
@@ -339,6 +333,12 @@ def precision_for(low: Tensor, high: Tensor) -> torch.dtype:
     """float32, unless a box is so far from 0 that rounding would show against its size."""
     far = torch.maximum(low.abs(), high.abs()) > 50 * (high - low).where(high > low, torch.inf)
     return torch.float64 if far.any() else torch.float32
+
+
+def as_floats(values: Any) -> Tensor:
+    """Any array as a tensor of floats, with all the digits that it came with."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    return tensor if tensor.is_floating_point() else tensor.double()
 
 
 def require_length(name: str, value: Any) -> float:

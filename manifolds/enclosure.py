@@ -1,6 +1,7 @@
 """Finding the region that some constraints leave, and a way to draw from it by rejection."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from .domain import Domain
 from .layout import FreeVectors, Vectors
 from .region import uniform_between
+from .survey import Survey
 from .tracing import pull_back
 
 Propose = Callable[[int, torch.Generator | None], Tensor]
@@ -48,7 +50,7 @@ def enclose(base: Domain, values: Callable[[Tensor], Tensor], dtype: torch.dtype
     low, high = seeds.double().aminmax(dim=0)
     found = None
     if base.compact:
-        found = trial(lambda n, g: base.sample_uniform(n, generator=g), base.volume, low, high)
+        found = trial(partial(_on_base, base), base.volume, low, high)
     # Widen a box about the seeds until the region keeps clear of its sides.
     while found is None or found.share < _AMPLE_SHARE:
         if not base.compact and not torch.stack([low, high]).abs().max() < _FURTHEST:
@@ -112,16 +114,29 @@ def _within(base: Domain, low: Tensor, high: Tensor) -> tuple[Propose, float] | 
         survey = base._survey_within(low.flatten().float(), high.flatten().float())
         if survey is None:
             return None
-        return lambda n, g: survey.sample(n, g).view(n, *base.shape), survey.area
+        return partial(_on_survey, survey, base.shape), survey.area
     if not isinstance(base.layout, Vectors) or not base._has_ambient_metric:
         return None
     if not base.compact:
-        return lambda n, g: uniform_between(low, high, n, g), float((high - low).prod())
+        return partial(uniform_between, low, high), float((high - low).prod())
     probes = uniform_between(low, high, 2**18, torch.Generator().manual_seed(0))
     share = float(base.contains(probes, tolerance=0).double().mean())
-
-    def propose(n: int, generator: torch.Generator | None) -> Tensor:
-        x = uniform_between(low, high, int(1.2 * n / share) + 64, generator)
-        return x[base.contains(x, tolerance=0)][:n]
-
+    propose = partial(_in_box, base, low, high, share)
     return (propose, share * float((high - low).prod())) if share > _LEAST_SHARE else None
+
+
+def _on_base(base: Domain, n: int, generator: torch.Generator | None) -> Tensor:
+    return base.sample_uniform(n, generator=generator)
+
+
+def _on_survey(
+    survey: Survey, shape: tuple[int, ...], n: int, generator: torch.Generator | None
+) -> Tensor:
+    return survey.sample(n, generator).view(n, *shape)
+
+
+def _in_box(
+    base: Domain, low: Tensor, high: Tensor, share: float, n: int, generator: torch.Generator | None
+) -> Tensor:
+    x = uniform_between(low, high, int(1.2 * n / share) + 64, generator)
+    return x[base.contains(x, tolerance=0)][:n]

@@ -50,6 +50,9 @@ class Euclidean(Domain):
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         return Moved(State(state.x + v), v, carried)
 
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Euclidean":
+        return self
+
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         return y - x
 

@@ -52,7 +52,7 @@ def mixing_length(domain: "Domain") -> float:
         if memory < 0.55:
             return sigma / math.sqrt(-2 * math.log(max(memory, 0.01)))
         walked, sigma = sigma, sigma * min(2, 1.1 * math.sqrt(0.65 / -math.log(memory)))
-    raise _in_pieces(domain, "")
+    raise in_pieces(domain, "")
 
 
 def require_one_piece(domain: "Domain", data: Tensor) -> None:
@@ -70,10 +70,10 @@ def require_one_piece(domain: "Domain", data: Tensor) -> None:
     pieces = np.flatnonzero(np.bincount(labels) >= _LEAST_PIECE)
     if len(pieces) > 1:
         places = [x[labels == piece][0].numpy().round(3) for piece in pieces[:2]]
-        raise _in_pieces(domain, f" (at {places[0]} and at {places[1]})")
+        raise in_pieces(domain, f" (at {places[0]} and at {places[1]})")
 
 
-def _in_pieces(domain: "Domain", where: str) -> ValueError:
+def in_pieces(domain: "Domain", where: str) -> ValueError:
     return ValueError(
         f"{domain!r} is in separate pieces{where}, or in parts with a very thin neck between them. "
         "Noise cannot cross, so a model that starts from the uniform law (one with a condition, "

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from .billiards import Billiard
-from .domain import State
+from .domain import State, as_floats
 from .euclidean import Euclidean
 from .region import require_finite, uniform_between
 
@@ -67,6 +67,7 @@ class Polygon(Billiard):
         return receding, edges.normals(len(x))
 
     def clearance(self, x: Tensor) -> Tensor:
+        x = as_floats(x)
         rows = x.reshape(-1, 2).split(_CHUNK)
         return torch.cat([self._distances(each)[0].amin(1) for each in rows]).view(x.shape[:-1])
 
@@ -81,7 +82,7 @@ class Polygon(Billiard):
     def __repr__(self) -> str:
         return f"Polygon({len(self.rings[0])} vertices, {len(self.rings) - 1} holes)"
 
-    def _in_units(self, shift: Tensor, scale: Tensor) -> "Polygon":
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Polygon":
         outline, *holes = ((ring - shift) / scale for ring in self.rings)
         return Polygon(outline, holes)
 

@@ -104,7 +104,7 @@ class Polytope(_FlatWalls):
     def __repr__(self) -> str:
         return f"Polytope({len(self.offsets)} walls in {self.dim} dimensions)"
 
-    def _in_units(self, shift: Tensor, scale: Tensor) -> "Polytope":
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Polytope":
         return Polytope(self.normals * scale, self.offsets - self.normals @ shift)
 
     @cached_property
@@ -205,10 +205,22 @@ def _proportions(n: int, parts: int, generator: torch.Generator | None) -> Tenso
 
 
 def _furthest(direction: Tensor, normals: Tensor, offsets: Tensor) -> Tensor:
-    arrays = (each.numpy() for each in (-direction, normals, offsets))
+    lengths = normals.norm(dim=1).clamp(min=1e-300)
+    unit = (
+        (offsets / lengths)
+        .abs()
+        .median()
+        .clamp(min=1e-6 * (offsets / lengths).abs().max() + 1e-300)
+    )
+    scaled = (
+        -direction,
+        normals / lengths[:, None],
+        offsets / lengths / unit,
+    )  # for the solver's tolerances
+    arrays = (each.numpy() for each in scaled)
     result = optimize.linprog(*arrays, bounds=(None, None))
     if result.status == 2:
         raise ValueError("the Polytope is empty: no point has A x <= b")
     if not result.success:
         raise ValueError(f"the Polytope is unbounded toward {direction.tolist()}; add a wall there")
-    return torch.from_numpy(result.x)
+    return torch.from_numpy(result.x) * unit

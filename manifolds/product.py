@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .domain import Domain, Moved, Standardised, State
+from .domain import Domain, Moved, State, as_floats
 from .heat_kernel import HeatKernel
 from .layout import Parts
 
@@ -40,7 +40,7 @@ class Product(Domain):
 
     def split(self, x: Any) -> tuple[Tensor, ...]:
         """The factors' points, each in its own shape."""
-        x = torch.as_tensor(x)
+        x = as_floats(x)
         if x.shape[-1:] != self.shape:
             raise ValueError(f"{self!r} has points of shape {self.shape}, got {tuple(x.shape)}")
         pieces = zip(x.split(self.sizes, -1), self.factors, strict=True)
@@ -48,7 +48,7 @@ class Product(Domain):
 
     def join(self, *parts: Any) -> Tensor:
         """The inverse of `split`. The parts' batch axes broadcast."""
-        tensors = [torch.as_tensor(part) for part in parts]
+        tensors = [as_floats(part) for part in parts]
         wanted = [factor.shape for factor in self.factors]
         if len(parts) != len(wanted) or any(
             part.shape[-len(shape) :] != shape for part, shape in zip(tensors, wanted, strict=True)
@@ -81,11 +81,17 @@ class Product(Domain):
     def beyond_walls(self, x: Tensor) -> Tensor:
         return torch.stack([*self.each(lambda f, x: f.beyond_walls(x), x)]).any(0)
 
-    def standardised(self, fixed: Tensor | None) -> Standardised:
-        origin = None if fixed is None else torch.zeros((), dtype=torch.float64)
-        factors, shifts, scales = zip(*(f.standardised(origin) for f in self.factors), strict=True)
-        domain = self if factors == self.factors else Product(*factors)
-        return Standardised(domain, self.join(*shifts), self.join(*scales))
+    def standard_units(self) -> tuple[Tensor, Tensor]:
+        shifts, scales = zip(*(factor.standard_units() for factor in self.factors), strict=True)
+        return self.join(*shifts), self.join(*scales)
+
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Product | None":
+        factors = [
+            *self.each(
+                lambda f, a, b: f.in_units(a, b) if a.any() or (b < 1).any() else f, shift, scale
+            )
+        ]
+        return None if None in factors else Product(*factors)
 
     def project(self, x: Tensor) -> Tensor:
         return self.join(*self.each(lambda f, x: f.project(x), x))

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Domain, Standardised, State, precision_for
-from .layout import Enclosed, Layout
+from .domain import Domain, State, as_floats, precision_for
+from .layout import Enclosed, FreeVectors, Layout
 
 _MOST_PROPOSALS = 2**19
 _MOST_ANISOTROPY = 8
@@ -24,7 +24,7 @@ class Region(Domain):
         bounds: Opposite corners, in float64, of a box that holds the region.
     """
 
-    _stretches = True  # whether `_in_units` takes a different scale for each coordinate
+    _stretches = True  # whether `in_units` takes a different scale for each coordinate
 
     def __init__(
         self,
@@ -49,6 +49,7 @@ class Region(Domain):
 
     def clearance(self, x: Tensor) -> Tensor:
         """The distance to the nearest wall, negative outside."""
+        x = as_floats(x)
         distances = self.walls(x.reshape(-1, *self.shape))[0]
         return distances.amin(1).view(x.shape[: -self.ndim])
 
@@ -60,12 +61,14 @@ class Region(Domain):
         return self.ground.contains(x) & ~self.contains(x)
 
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+        x = as_floats(x)
         allowed = max(tolerance * self.length_scale, self._margin(x), self._margin(self.dtype))
         within = self.clearance(x.double()) >= -allowed
         return within & self.base.contains(x, tolerance=tolerance)
 
     def project(self, x: Tensor) -> Tensor:
         """A point just inside the nearest wall, for those that are not inside already."""
+        x = as_floats(x)
         rows = self.base.project(x).reshape(-1, *self.shape)
         out = (~self.inside(rows)).nonzero()[:, 0]
         for attempt in range(40):
@@ -110,22 +113,14 @@ class Region(Domain):
             distances = distances.masked_fill(alike, 100 * self._reach)
         return x + torch.stack([0 * hops[0], *hops, hops[0] + hops[1]]).view(4, *x.shape)
 
-    def standardised(self, fixed: Tensor | None) -> Standardised:
-        low, high = self.bounds
-        shift, scale = (low + high) / 2, torch.ones_like(low)
-        if fixed is not None:
-            shift = fixed.expand_as(low)
-        elif self._stretches:
+    def standard_units(self) -> tuple[Tensor, Tensor]:
+        (low, high), (shift, scale) = self.bounds, super().standard_units()
+        if not isinstance(self.ground.layout, FreeVectors):
+            return shift, scale
+        if self._stretches:
             scale = (_MOST_ANISOTROPY * (high - low) / (high - low).max()).clamp(max=1)
-        needed = shift.any() if fixed is not None else (shift.abs() > 2 * (high - low)).any()
-        if not needed and (scale == 1).all():
-            return super().standardised(fixed)
-        inner = self._in_units(shift, scale)
-        return super().standardised(fixed) if inner is None else Standardised(inner, shift, scale)
-
-    def _in_units(self, shift: Tensor, scale: Tensor) -> Domain | None:
-        """The region of (x - shift) / scale, if there is such a one."""
-        return None
+        far = (low + high).abs() > 4 * (high - low)
+        return (low + high) / 2 if far.any() or (scale < 1).any() else shift, scale
 
     @cached_property
     def feature_size(self) -> float:

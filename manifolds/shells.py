@@ -106,7 +106,7 @@ class _Shell(Billiard):
 
         return Spectrum(values, eigenfunctions, gradients)
 
-    def _in_units(self, shift: Tensor, scale: Tensor) -> "_Shell":
+    def in_units(self, shift: Tensor, scale: Tensor) -> "_Shell":
         settings: dict[str, Any] = (self.settings() or {}) | {"centre": self.centre - shift}
         return type(self)(**settings)
 

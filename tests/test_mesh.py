@@ -119,6 +119,13 @@ def test_a_condition_takes_the_spectral_kernel_at_large_noise():
     assert abs((laws[1].log_prob(x) - model.log_prob(x, condition=1)).mean()) < 0.15
 
 
+def test_a_stray_piece_is_refused_where_the_prior_is_uniform():
+    vertices, faces = cube()
+    mesh = gd.Mesh(np.concatenate([vertices, vertices / 50 + 3]), [*faces, *faces + 8])
+    with pytest.raises(ValueError, match="separate pieces"):
+        gd.ScoreModel(mesh, condition=gd.Classes(2)).calibrate(vertices, condition=[0, 1] * 4)
+
+
 def test_symmetry_of_a_mesh():
     model = shaken(gd.ScoreModel(gd.Mesh(*cube()), symmetry=gd.Dihedral(4)))
     assert gd.testing.check_equivariance(model, tolerance=1e-3) < 1e-3

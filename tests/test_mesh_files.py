@@ -67,6 +67,29 @@ def test_a_face_with_no_area_leaves_no_slit():
     assert end.tolist() == pytest.approx([0.8, -0.3, 0])
 
 
+@pytest.mark.parametrize("suffix", ["obj", "off", "ply"])
+def test_concave_faces_of_mixed_sizes(tmp_path, suffix):
+    corners = ["2 0 0", "2 1 0", "1 1 0", "1 2 0", "0 2 0", "0 0 0", "1 -1 0"]
+    faces = ["6 0 1 2 3 4 5", "3 0 5 6"]
+    axes = [f"property float {axis}" for axis in "xyz"]
+    ply = ["element vertex 7", *axes, "element face 2", "property list uchar int vertex_index"]
+    lines = {
+        "obj": [*(f"v {each}" for each in corners), "f 1 2 3 4 5 6", "f 1 6 7"],
+        "off": ["OFF", "# a room", "7 2 0", *corners, *faces],
+        "ply": ["ply", "format ascii 1.0", *ply, "end_header", *corners, *faces],
+    }
+    (tmp_path / f"room.{suffix}").write_text("\n".join(lines[suffix]) + "\n")
+    mesh = gd.Mesh.from_file(tmp_path / f"room.{suffix}")
+    assert mesh.volume == pytest.approx(4)
+    assert mesh.contains([[0.5, 1.5, 0], [1.2, 1.2, 0]]).tolist() == [True, False]
+
+
+def test_soup_saved_with_few_digits():
+    sphere = trimesh.creation.icosphere(2)
+    soup = sphere.triangles.reshape(-1, 3) + 2e-5 * np.random.default_rng(0).normal(size=(960, 3))
+    assert len(gd.Mesh(soup, np.arange(960).reshape(-1, 3)).faces.unique()) == 162
+
+
 FIN = [[0, 0, 0], [2, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, 1]], [[0, 1, 2], [0, 1, 3], [0, 1, 4]]
 
 

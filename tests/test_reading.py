@@ -168,3 +168,9 @@ def test_arrays(tmp_path):
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(ValueError, match="truncated"):
         gd.read_points(path, GLOBE)
+
+
+def test_a_products_flat_factor_keeps_its_digits(tmp_path):
+    domain = gd.Product(gd.Euclidean(1), gd.Torus(1))
+    gd.write_points(tmp_path / "a.csv", domain.join([[5e6 + 0.125], [5e6 + 1]], [0.1]), domain)
+    assert gd.read_points(tmp_path / "a.csv", domain)[0, 0] == 5e6 + 0.125

@@ -1,6 +1,7 @@
 """Models in regions."""
 
 import math
+import pickle
 
 import pytest
 import torch
@@ -109,6 +110,23 @@ def test_symmetry_about_the_middle_of_a_region():
     assert gd.testing.check_equivariance(model, tolerance=1e-3) < 1e-3
     assert torch.allclose(model.log_prob(x[:5]), model.log_prob(4 - x[:5]), atol=0.03)
     assert torch.allclose(model.sample(500, steps=3, seed=0).mean(0), torch.tensor(2.0), atol=0.1)
+
+
+def test_a_far_coordinate_that_the_group_leaves_alone_is_recentred():
+    domain = gd.Product(gd.Box([-1, -1, 5e6], [1, 1, 5e6 + 2]), gd.Box(1.7e9, 1.7e9 + 600))
+    model = gd.ScoreModel(domain, symmetry=gd.Cyclic(4, factor=0))
+    model.calibrate(domain.sample_uniform(500, generator=seeded()))
+    assert model.sigma_range[0] < 0.01
+    assert len(model.sample(200, steps=2, seed=0)[:, 2:].unique()) == 400
+
+
+def within_a_radian(x):
+    return x[:, 0].abs() - 1
+
+
+def test_constraints_see_wrapped_angles_and_can_be_pickled():
+    domain = pickle.loads(pickle.dumps(gd.Constrained(gd.Torus(1), within_a_radian)))
+    assert domain.contains([[2 * math.pi - 0.5], [-0.5], [2.0]]).tolist() == [True, True, False]
 
 
 def test_rooms_behind_a_thin_wall_keep_their_shares():

@@ -44,6 +44,7 @@ def test_annulus_spectrum_agrees_with_the_reference():
     [
         (lambda: gd.Ball(5, 2), 8 * math.pi**2 / 15 * 32, 1e-9),
         (lambda: gd.Polytope(SIGNS[::16, :3], torch.ones(8)), 4 / 3, 1e-9),
+        (lambda: gd.Polytope([[-1, 0], [0, -1], [1, 1]], [0, 0, 1e-9]), 5e-19, 1e-6),
         (lambda: gd.Polytope([[1], [-2]], [3, 2]), 4, 1e-9),
         (lambda: gd.Polytope(SIGNS * torch.logspace(-2, 2, 7), torch.ones(128)), 128 / 5040, 0.03),
         (lambda: gd.Polygon([*L_ROOM[::-1], L_ROOM[-1]], [circle(0.2, 4) + 0.5]), 2.92, 1e-9),
@@ -57,7 +58,7 @@ def test_annulus_spectrum_agrees_with_the_reference():
     ],
 )
 def test_volume(build, volume, tolerance):
-    assert build().volume == pytest.approx(volume, rel=tolerance)
+    assert build().volume == pytest.approx(volume, rel=tolerance, abs=0)
 
 
 def in_the_room(x):
@@ -132,6 +133,8 @@ def test_a_polygon_of_many_edges_reflects_as_its_circle():
             lambda: gd.ScoreModel(gd.Polygon(L_ROOM), symmetry=gd.Cyclic(4, centre=[1, 1])),
             "not map",
         ),
+        (lambda: gd.Constrained(gd.Torus(2), lambda x: x[:, 0]), "periodic"),
+        (lambda: gd.Constrained(gd.Ball(2), lambda x: x[:, 0].relu()), "no relu"),
         (lambda: gd.ScoreModel(gd.Sphere(2), sde=gd.RandomWalk(wall="whole")), "for regions"),
         (lambda: gd.ScoreModel(gd.Sphere(2), loss=gd.ConstrainedScoreMatching()), "flat region"),
         (lambda: gd.fit(gd.ScoreModel(gd.Ball(2)), [[0, 0], [0, 1.01]]), "row 1 .* lies outside"),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Angles, Domain, FreeVectors
+from ..manifolds.layout import mask_of
 from ..manifolds.torus import wrap
 from ..storage import PathLike, replacing
 from ..tensors import as_points, as_rows, exact_dtype, require_rows
@@ -74,9 +75,11 @@ def read_points(
     problem = f"is not on {domain!r}; if these are the wrong columns, choose others with columns="
     require_rows(domain.contains(values), values, str(path), problem)
     points = domain.project(values)
-    if isinstance(domain.layout, FreeVectors):
-        return _compact(points)
-    return domain.project(points.to(domain.dtype))  # rounding can step off the domain
+    free = points.flatten(1)[:, mask_of(domain.layout, FreeVectors)]
+    dtype = (
+        torch.promote_types(domain.dtype, _compact(free).dtype) if free.numel() else domain.dtype
+    )
+    return domain.project(points.to(dtype))  # rounding can step off the domain
 
 
 def read_columns(

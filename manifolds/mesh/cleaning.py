@@ -3,23 +3,26 @@
 Side i of a face is the edge opposite its corner i, and has the number 3 x face + i.
 """
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy import sparse, spatial
 
+from .polygons import triangulate
+
 _WELD = 1e-6  # of the diagonal; about what a float32 in a file keeps
-_MOST_REPAIRS = 10
+_MOST_REPAIRS, _LEAST_SOUP = 10, 10
 
 
 def clean(vertices: np.ndarray, faces: Any) -> tuple[np.ndarray, np.ndarray]:
     """Sound triangles, in the same numbering of the vertices; and `twins` of them."""
-    faces = _as_triangles(faces, len(vertices))
+    faces = triangulate(vertices, faces)
     used = vertices[np.unique(faces)]
     if not np.isfinite(used).all():
         raise ValueError(f"vertex {np.isfinite(vertices).all(1).argmin()} is NaN or infinite")
     tolerance = _WELD * np.linalg.norm(np.ptp(used, axis=0))
-    faces = _distinct(_weld(vertices, _distinct(faces), tolerance))
+    faces = _welded(vertices, _distinct(faces), tolerance)
     faces = _without_needles(vertices, faces, tolerance)
     if not len(faces):
         raise ValueError("the mesh has no face with any area")
@@ -45,21 +48,6 @@ def twins(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     return result
 
 
-def _as_triangles(faces: Any, count: int) -> np.ndarray:
-    faces = np.asarray(faces)
-    if not faces.size:
-        raise ValueError("the mesh has no faces; reconstruct a point cloud's surface first")
-    if faces.ndim != 2 or faces.shape[1] < 3 or (faces != faces.round()).any():
-        raise ValueError(f"faces must be whole numbers in shape (n, 3 or more), got {faces.shape}")
-    if faces.min() < 0 or faces.max() >= count:
-        raise ValueError(
-            f"faces name vertices {faces.min()} to {faces.max()}, but there are {count}, "
-            "counted from 0"
-        )
-    fan = [faces[:, [0, corner, corner + 1]] for corner in range(1, faces.shape[1] - 1)]
-    return np.stack(fan, 1).reshape(-1, 3).astype(np.int64)
-
-
 def _sides(faces: np.ndarray) -> np.ndarray:
     return faces[:, [1, 2, 2, 0, 0, 1]].reshape(-1, 2)
 
@@ -79,15 +67,28 @@ def _groups(pairs: np.ndarray, count: int) -> np.ndarray:
     return sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
+def _open_sides(faces: np.ndarray) -> np.ndarray:
+    _, edge, counts = np.unique(_edge_keys(faces), return_inverse=True, return_counts=True)
+    return counts[edge] != 2
+
+
+def _welded(vertices: np.ndarray, faces: np.ndarray, tolerance: float) -> np.ndarray:
+    """Soup that stays in shreds was saved with fewer digits, so it gets a wider tolerance."""
+    first = _weld(vertices, faces, tolerance)
+    if len(faces) < _LEAST_SOUP or not _open_sides(faces).all():
+        return first
+    tries = chain([first], (_weld(vertices, faces, tolerance * 10**k) for k in (1, 2, 3)))
+    return next((each for each in tries if _open_sides(each).mean() < 0.05), first)
+
+
 def _weld(vertices: np.ndarray, faces: np.ndarray, tolerance: float) -> np.ndarray:
     """Join close vertices on open edges, and the ends of tiny edges. Closed sheets stay apart."""
     sides = _sides(faces)
-    _, edge, counts = np.unique(_edge_keys(faces), return_inverse=True, return_counts=True)
-    open_ends = np.unique(sides[counts[edge] != 2])
+    open_ends = np.unique(sides[_open_sides(faces)])
     close = spatial.KDTree(vertices[open_ends]).query_pairs(tolerance, output_type="ndarray")
     tiny = np.linalg.norm(vertices[sides[:, 0]] - vertices[sides[:, 1]], axis=1) <= tolerance
     groups = _groups(np.concatenate([open_ends[close], sides[tiny]]), len(vertices))
-    return np.unique(groups, return_index=True)[1][groups][faces]
+    return _distinct(np.unique(groups, return_index=True)[1][groups][faces])
 
 
 def _without_needles(vertices: np.ndarray, faces: np.ndarray, tolerance: float) -> np.ndarray:

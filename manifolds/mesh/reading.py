@@ -1,57 +1,79 @@
-"""Vertices and triangles from a mesh file."""
+"""Vertices and faces from a mesh file.
+
+trimesh cuts polygons into fans, which is wrong for concave ones, and renumbers the vertices of a
+textured OBJ. So the two plain text formats are split here, and a PLY's polygons are taken uncut.
+"""
 
 import io
 import os
-import re
-from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 _KINDS = ("obj", "ply", "stl", "off", "glb")
-_FACE_COUNTS = {"ply": rb"element face\s+(\d+)", "off": rb"OFF\s+(?:#.*\s+)*\d+\s+(\d+)"}
 
 
-def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices in the file's own order, and its faces cut into triangles."""
-    import trimesh  # slow to import
-
+def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, Any]:
+    """The vertices in the file's own order, and the corners of each face."""
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"there is no mesh file at {path}")
     if (kind := path.suffix[1:].lower()) not in _KINDS:
         raise ValueError(f"{path} must end in one of .{', .'.join(_KINDS)}")
-    content = path.read_bytes()
+    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        file = io.BytesIO(_bare_obj(content) if kind == "obj" else content)
-        scene = trimesh.load_scene(
-            file, kind, process=False, maintain_order=True, skip_materials=True, fix_texture=False
-        )
-        parts = scene.dump()
+        vertices, faces = {"obj": _obj, "off": _off}.get(kind, _by_trimesh)(content, kind)
+        vertices = np.array(vertices, dtype=float)
     except Exception as error:  # each of trimesh's parsers fails in its own way
         raise ValueError(f"{path} is damaged, or is not a mesh file ({error!r})") from error
-    surfaces = [part for part in parts if isinstance(part, trimesh.Trimesh) and len(part.faces)]
-    promised = re.search(_FACE_COUNTS[kind], content[:4096]) if kind in _FACE_COUNTS else None
-    if not parts or (promised and sum(len(part.faces) for part in surfaces) < int(promised[1])):
-        raise ValueError(f"{path} is empty, damaged or cut short")
-    if not surfaces:
+    if not len(vertices):
+        raise ValueError(f"{path} is empty or damaged: no vertex could be read")
+    if not len(faces):
         raise ValueError(f"{path} is a point cloud, with no faces; reconstruct its surface first")
-    vertices, faces = trimesh.util.append_faces(
-        *zip(*((p.vertices, p.faces) for p in surfaces), strict=True)
-    )
-    return np.array(vertices), np.array(faces)
+    return vertices, faces
 
 
-def _bare_obj(content: bytes) -> bytes:
-    """Just the vertices and faces. Given textures or materials, trimesh renumbers the vertices."""
+def _lines(content: bytes) -> list[list[bytes]]:
+    joined = content.replace(b"\\\r\n", b" ").replace(b"\\\n", b" ")
+    return [words for line in joined.splitlines() if (words := line.partition(b"#")[0].split())]
+
+
+def _obj(content: bytes, kind: str) -> tuple[Any, Any]:
     vertices, faces = [], []
-    for line in re.sub(rb"\\\r?\n", b" ", content.removeprefix(b"\xef\xbb\xbf")).splitlines():
-        key, *words = line.partition(b"#")[0].split() or [b""]
+    for key, *words in _lines(content):
         if key == b"v":
-            vertices.append(b"v %r %r %r" % tuple(map(float, words[:3])))
-        elif key == b"f":
-            numbers = [int(word.partition(b"/")[0]) for word in words]
-            # A negative number counts back from the latest vertex.
-            first, *rest = (n + len(vertices) + 1 if n < 0 else n for n in numbers)
-            faces += [b"f %d %d %d" % (first, *pair) for pair in pairwise(rest)]
-    return b"\n".join([*vertices, *faces])
+            vertices.append([*map(float, words[:3])])
+        elif key == b"f":  # a negative number counts back from the latest vertex
+            numbers = (int(word.partition(b"/")[0]) for word in words)
+            faces.append([n + len(vertices) if n < 0 else n - 1 for n in numbers])
+    return vertices, faces
+
+
+def _off(content: bytes, kind: str) -> tuple[Any, Any]:
+    counts, *lines = _lines(content.partition(b"OFF")[2])
+    vertex_count, face_count = map(int, counts[:2])
+    rows = lines[vertex_count : vertex_count + face_count]
+    if len(rows) < face_count or any(len(row) <= int(row[0]) for row in rows):
+        raise EOFError(f"it ends before its {face_count} faces do")
+    vertices = [[*map(float, line[:3])] for line in lines[:vertex_count]]
+    return vertices, [[*map(int, row[1 : 1 + int(row[0])])] for row in rows]
+
+
+def _by_trimesh(content: bytes, kind: str) -> tuple[Any, Any]:
+    import trimesh  # slow to import
+
+    options: dict[str, Any] = {"process": False, "skip_materials": True, "fix_texture": False}
+    parts: list[Any] = trimesh.load_scene(io.BytesIO(content), kind, **options).dump()
+    surfaces = [part for part in parts if len(getattr(part, "faces", ()))]
+    if not surfaces:
+        return parts[0].vertices if parts else [], []
+    if kind != "ply":
+        return trimesh.util.append_faces(
+            [s.vertices for s in surfaces], [s.faces for s in surfaces]
+        )
+    raw = surfaces[0].metadata["_ply_raw"]["face"]
+    faces = raw["data"][next(name for name in raw["properties"] if name.startswith("vertex_ind"))]
+    if len(faces) < raw["length"]:
+        raise EOFError(f"it ends before its {raw['length']} faces do")
+    return surfaces[0].vertices, faces["f1"] if faces.dtype.names else faces

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..domain import Domain, Moved, Standardised, State, precision_for, require_count
+from ..domain import Domain, Moved, State, as_floats, precision_for, require_count
 from ..layout import Enclosed
+from ..mixing import in_pieces
 from ..spectrum import Spectrum
 from .cleaning import clean
 from .kernel import SpectralKernel
@@ -35,7 +36,9 @@ class Mesh(Domain):
         vertices = torch.as_tensor(vertices, dtype=torch.float64).detach().cpu().clone()
         if vertices.ndim != 2 or vertices.shape[1] != 3:
             raise ValueError(f"vertices must have shape (n, 3), got {tuple(vertices.shape)}")
-        sound, twins = clean(vertices.numpy(), faces.cpu() if isinstance(faces, Tensor) else faces)
+        sound, twins = clean(
+            vertices.numpy(), faces.cpu().numpy() if isinstance(faces, Tensor) else faces
+        )
         triangles = Triangles.of(vertices, torch.from_numpy(sound), twins)
         area = float(triangles.areas.sum())
         advice = (
@@ -61,7 +64,7 @@ class Mesh(Domain):
 
     def interpolate(self, values: Any, x: Tensor) -> Tensor:
         """Values (vertices, ...), blended linearly at the points (..., 3) of the surface."""
-        values = torch.as_tensor(values)
+        values = as_floats(values)
         if values.shape[:1] != self.vertices.shape[:1]:
             raise ValueError(
                 f"values need a row for each of the {len(self.vertices)} vertices, "
@@ -84,10 +87,13 @@ class Mesh(Domain):
     @cached_property
     def mixing_length(self) -> float:
         slowest = float(self.spectrum(2).eigenvalues[1])
-        return slowest**-0.5 if slowest else math.inf
+        if not slowest:
+            raise in_pieces(self, "")
+        return slowest**-0.5
 
     def contains(self, x: Tensor, *, tolerance: float = 0.02) -> Tensor:
         """The default allows for measuring, and for the facets of a smooth object."""
+        x = as_floats(x)
         rows, allowed = x.reshape(-1, 3), tolerance * self.length_scale
         allowed = max(
             allowed, 4 * torch.finfo(x.dtype).eps * float(torch.cat(self.bounds).abs().max())
@@ -96,6 +102,7 @@ class Mesh(Domain):
         return (gaps <= allowed).view(x.shape[:-1])
 
     def project(self, x: Tensor) -> Tensor:
+        x = as_floats(x)
         return self._locator.nearest(x.reshape(-1, 3))[0].to(x).view_as(x)
 
     def locate(self, x: Tensor) -> State:
@@ -137,12 +144,14 @@ class Mesh(Domain):
         weights = torch.stack([low, high - low, 1 - high], 1)
         return (weights[..., None] * tables.corners[face]).sum(1).to(self.dtype)
 
-    def standardised(self, fixed: Tensor | None) -> Standardised:
-        low, high = self.bounds
-        shift = (low + high) / 2 if fixed is None else fixed.expand(3)
-        if shift.abs().max() <= (2 * (high - low).max() if fixed is None else 0):
-            return super().standardised(fixed)
-        return Standardised(Mesh(self.vertices - shift, self.faces), shift, torch.ones_like(shift))
+    def standard_units(self) -> tuple[Tensor, Tensor]:
+        (low, high), (shift, scale) = self.bounds, super().standard_units()
+        return (low + high) / 2 if (low + high).abs().max() > 4 * (
+            high - low
+        ).max() else shift, scale
+
+    def in_units(self, shift: Tensor, scale: Tensor) -> "Mesh":
+        return Mesh((self.vertices - shift) / scale, self.faces)
 
     def settings(self) -> dict[str, Any]:
         return {"vertices": self.vertices, "faces": self.faces}
@@ -167,7 +176,7 @@ class Mesh(Domain):
         return self._face(self.locate(state.x)) if state.chart is None else state.chart
 
     def _blend(self, values: Tensor, x: Tensor, slope: bool) -> Tensor:
-        x = torch.as_tensor(x)
+        x = as_floats(x)
         rows = x.reshape(-1, 3)
         tables, face = self._on(x), self._face(State(rows))
         weights = tables.slopes[face].mT if slope else tables.barycentric(rows, face)[:, None]
