@@ -3,20 +3,20 @@
 import contextlib
 import importlib.util
 import io
-import shutil
 
 import torch
 from torch import Tensor
 
 _BLOCK = 1024
-_WORTH_COMPILING = 2e9  # pairs; below, torch is done before KeOps has compiled
-_MOST_KEOPS_COORDINATES = 32  # above, torch's matrix products win
+_WORTH_COMPILING = 2e9  # pairs; compiling takes several seconds
+_MOST_KEOPS_COORDINATES = 32  # KeOps keeps a point in registers
 
 
 def gaussian_sum(x: Tensor, y: Tensor, widths: Tensor) -> float:
     """The sum over pairs of rows and over widths of exp(-distance^2 / (2 width^2))."""
     worthwhile = len(x) * len(y) >= _WORTH_COMPILING and x.shape[1] <= _MOST_KEOPS_COORDINATES
-    available = importlib.util.find_spec("pykeops") and shutil.which("g++")
+    # On a CPU, torch's vectorised exp beats KeOps at every size that was tried.
+    available = x.is_cuda and importlib.util.find_spec("pykeops")
     return (by_keops if worthwhile and available else by_blocks)(x, y, -0.5 / widths**2)
 
 
@@ -36,4 +36,5 @@ def by_keops(x: Tensor, y: Tensor, rates: Tensor) -> float:
 
         x, y, rates = (each.to(x.device, torch.float32).contiguous() for each in (x, y, rates))
         squares = LazyTensor(x[:, None]).sqdist(LazyTensor(y[None]))
-        return float((squares * LazyTensor(rates[None, None])).exp().sum(1).double().sum())
+        exponents = (squares * LazyTensor(rates[None, None])).clamp(-60, 0)
+        return float(exponents.exp().sum(1).double().sum())

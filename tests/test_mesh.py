@@ -1,6 +1,7 @@
 """Paths, spectra and models on meshes."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -133,7 +134,10 @@ def test_symmetry_of_a_mesh():
         gd.ScoreModel(icosphere(3), symmetry=gd.Cyclic(4))
 
 
-@pytest.mark.parametrize("summed", [by_blocks, by_keops])
+COMPILED = pytest.mark.skipif(not shutil.which("g++"), reason="KeOps needs a compiler")
+
+
+@pytest.mark.parametrize("summed", [by_blocks, pytest.param(by_keops, marks=COMPILED)])
 def test_gaussian_sums(summed):
     x, y = torch.randn(1500, 3, generator=seeded()), torch.randn(1100, 3, generator=seeded(1))
     rates = torch.tensor([-0.1, -1, -30])

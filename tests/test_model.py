@@ -1,7 +1,9 @@
 import math
+from functools import partial
 
 import pytest
 import torch
+from test_contracts import DOMAINS
 from torch import nn
 from truth import lopsided_sphere, quick_fit, shaken
 
@@ -152,10 +154,9 @@ def test_hot_loops_stay_on_the_models_device_and_never_read_a_value(name):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", MODELS)
-def test_cuda_agrees_with_the_cpu(name):
-    model = shaken(MODELS[name]())
-    data = MODELS[name]().sample(200, seed=0)
+@pytest.mark.parametrize("build", [*MODELS.values(), *(partial(gd.ScoreModel, d) for d in DOMAINS)])
+def test_cuda_agrees_with_the_cpu(build):
+    model, data = shaken(build()), build().sample(200, seed=0)
     gd.fit(model, data, steps=30, progress=False)
     assert model.sample(5).is_cuda
     on_gpu = model.log_prob(data, tolerance=1e-3)

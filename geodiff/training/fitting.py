@@ -60,11 +60,7 @@ def fit(
             raise ValueError(f"{name} must be positive and finite, got {value!r}")
     rows = as_training_rows(model, "data", data, condition, weights)
     train, held_out = split(model, rows, validation, seed)
-    flexible = steps is None and seconds is None
-    if flexible:
-        steps = _default_steps(model, len(train))
     step_limit = math.inf if steps is None else require_count("steps", steps)
-    budget = Budget(step_limit, seconds or math.inf, flexible, called=started)
     if batch_size is None:
         network_rows = min(_BATCH_ROWS, _BATCH_VALUES // train.points[0].numel())
         batch_size = max(16, network_rows // (model.copies * model.sde.draws))
@@ -77,6 +73,9 @@ def fit(
     if not continued:
         telling = train[train.weights >= train.weights.mean() / 100]
         model.calibrate_rows(telling.points, telling.conditions)
+    if flexible := steps is None and seconds is None:
+        step_limit = _default_steps(model, len(train))
+    budget = Budget(step_limit, seconds or math.inf, flexible, called=started)
     held_out = None if held_out is None else held_out.encoded(model)
     run = Run(model, train.encoded(model), held_out, batch_size, Noise.seeded(seed, model.device))
     if continued:
