@@ -8,7 +8,7 @@ from . import metrics, nn, sampling, sde, testing
 from .calculus import divergence
 from .conditions import Classes, Condition, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
-from .groups import Cyclic, Dihedral, SymmetryGroup
+from .groups import Cyclic, Dihedral, Flip, Icosahedral, Octahedral, SymmetryGroup, Tetrahedral
 from .loading import load
 from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
 from .manifolds import (
@@ -58,11 +58,14 @@ __all__ = [
     "Domain",
     "EmbeddedTorus",
     "Euclidean",
+    "Flip",
     "HeatKernel",
     "History",
+    "Icosahedral",
     "ImplicitScoreMatching",
     "Loss",
     "Mesh",
+    "Octahedral",
     "PoincareBall",
     "Polygon",
     "Polytope",
@@ -75,6 +78,7 @@ __all__ = [
     "Sphere",
     "Stiefel",
     "SymmetryGroup",
+    "Tetrahedral",
     "Torus",
     "VariancePreserving",
     "Vector",

@@ -8,7 +8,7 @@ from torch import nn
 
 from . import storage
 from .conditions import Classes, Condition, Vector
-from .groups import Cyclic, Dihedral, SymmetryGroup
+from .groups import Cyclic, Dihedral, Flip, Icosahedral, Octahedral, SymmetryGroup, Tetrahedral
 from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
 from .manifolds import (
     Annulus,
@@ -49,7 +49,9 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
     },
     "sde": _by_name(Brownian, Factorwise, PulledWalk, RandomWalk, VariancePreserving),
     "network": _by_name(PointNetwork),
-    "symmetry": _by_name(SymmetryGroup, Cyclic, Dihedral),
+    "symmetry": _by_name(
+        SymmetryGroup, Cyclic, Dihedral, Flip, Tetrahedral, Octahedral, Icosahedral
+    ),
     "loss": _by_name(ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching),
     "condition": _by_name(Classes, Vector),
 }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .conditions import Condition
-from .groups import Action, CoordinateAction, FlatAction, SymmetryGroup
+from .groups import Action, CoordinateAction, FlatAction, PixelAction, SymmetryGroup
 from .manifolds import Domain, FreeVectors, Matrices, Product, State, Vectors
 from .sde import Field, Process
 from .tensors import Noise, tile
@@ -58,6 +58,8 @@ def action_on(domain: Domain, group: SymmetryGroup) -> Action:
         return FlatAction(_flat_matrices(domain, group), domain.shape)
     if group.side is not None:
         raise ValueError(f"side= is for a domain of matrices, and {domain!r} is not one")
+    if isinstance(domain.layout, Vectors) and len(domain.shape) == 3:
+        return PixelAction(group, *domain.shape[1:])
     return _on_coordinates(domain, group)
 
 

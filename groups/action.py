@@ -61,6 +61,39 @@ class CoordinateAction(FlatAction):
         super().__init__(matrices, (coordinates,))
 
 
+class PixelAction(Action):
+    """A planar group on the last two axes, seen as a picture with x to the right and y up."""
+
+    sources: Tensor
+    targets: Tensor
+
+    def __init__(self, group: SymmetryGroup, height: int, width: int) -> None:
+        super().__init__()
+        if group.matrices.shape[-1] != 2 or group.axis or group.centre:
+            raise ValueError("only a planar group, with no axis or centre, acts on an image")
+        middle = torch.tensor([width - 1, height - 1], dtype=torch.float64) / 2
+        rows, columns = torch.cartesian_prod(torch.arange(height), torch.arange(width)).T
+        upward = middle.new_tensor([1, -1])
+        came_from = ((torch.stack([columns, rows], 1) - middle) * upward) @ group.matrices
+        places = came_from * upward + middle
+        pixels = places.round().clamp(min=0).minimum(2 * middle)
+        if (places - pixels).abs().max() > 1e-3:
+            raise ValueError(
+                f"{group!r} cannot act exactly on {height} x {width} pixels: only mirrors, half "
+                "turns and, on a square image, quarter turns can"
+            )
+        sources = (pixels[..., 1] * width + pixels[..., 0]).long()
+        self.register_buffer("sources", sources, persistent=False)
+        self.register_buffer("targets", sources.argsort(1), persistent=False)
+
+    def orbit(self, x: Tensor) -> Tensor:
+        return x.flatten(-2)[..., self.sources].movedim(-2, 0).unflatten(-1, x.shape[-2:])
+
+    def undo(self, v: Tensor) -> Tensor:
+        targets = self.targets.view(len(v), *[1] * (v.ndim - 3), -1)
+        return v.flatten(-2).take_along_dim(targets, -1).view_as(v)
+
+
 def _frame_about(axis: list[float]) -> Tensor:
     """Right-handed columns that end with `axis`, and start as near to the x axis as they can."""
     last = nn.functional.normalize(torch.tensor(axis, dtype=torch.float64), dim=0)

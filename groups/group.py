@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 MAX_ORDER = 4096
+_SAME = 1e-4  # neighbours in the largest cyclic group are 2e-3 apart
 
 
 class SymmetryGroup:
@@ -39,6 +40,11 @@ class SymmetryGroup:
         if self.axis is not None and (len(self.axis) != 3 or not any(self.axis)):
             raise ValueError(f"axis must be three numbers, not all zero, got {axis!r}")
         _check_group(self.matrices)
+
+    @staticmethod
+    def from_generators(generators: Any, **placement: Any) -> "SymmetryGroup":
+        """The group of all products of some orthogonal matrices, (n, k, k)."""
+        return SymmetryGroup(products_of(generators), **placement)
 
     @property
     def order(self) -> int:
@@ -87,6 +93,40 @@ class Dihedral(_PlanarGroup):
     """The rotations of `Cyclic(n)`, and each of them after the mirror y -> -y."""
 
     _mirrors = (1.0, -1.0)
+
+
+class Flip(SymmetryGroup):
+    """The mirror x -> -x. On an image, it swaps left and right."""
+
+    def __init__(self, **placement: Any) -> None:
+        super().__init__([[[1, 0], [0, 1]], [[-1, 0], [0, 1]]], **placement)
+
+    def settings(self) -> dict[str, Any]:
+        return self._placement()
+
+    def __repr__(self) -> str:
+        return "Flip()"
+
+
+def products_of(generators: Any) -> Tensor:
+    """Every product of the generators, the identity first."""
+    generators = torch.as_tensor(generators, dtype=torch.float64)
+    if generators.ndim != 3 or generators.shape[1] != generators.shape[2]:
+        raise ValueError(f"generators need shape (n, k, k), got {tuple(generators.shape)}")
+    found = fresh = torch.eye(generators.shape[1], dtype=torch.float64)[None]
+    if not torch.allclose(generators @ generators.mT, found, atol=1e-6):
+        raise ValueError("generators must be orthogonal, so that they keep distances")
+    while len(fresh):
+        products = (generators[:, None] @ fresh).flatten(0, 1)
+        same = torch.cdist(products.flatten(1), torch.cat([found, products]).flatten(1)) < _SAME
+        fresh = products[~same.tril(len(found) - 1).any(1)]
+        found = torch.cat([found, fresh])
+        if len(found) > MAX_ORDER:
+            raise ValueError(
+                f"the generators have over {MAX_ORDER} products: their group is infinite or too "
+                "large, or they are given to too few digits"
+            )
+    return found
 
 
 def _as_vector(name: str, value: Any) -> list[float] | None:

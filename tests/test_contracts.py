@@ -49,7 +49,15 @@ DOMAINS = [
     TwoChartCircle(),
     Interval(),
 ]
-GROUPS = [gd.Cyclic(5), gd.Dihedral(4), gd.SymmetryGroup([[[1.0]], [[-1.0]]])]
+GROUPS = [
+    gd.Flip(),
+    gd.Tetrahedral(),
+    gd.Octahedral(),
+    gd.Icosahedral(),
+    gd.Cyclic(5),
+    gd.Dihedral(4),
+    gd.SymmetryGroup([[[1.0]], [[-1.0]]]),
+]
 
 
 @pytest.mark.parametrize("domain", DOMAINS, ids=repr)

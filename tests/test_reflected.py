@@ -120,6 +120,12 @@ def test_a_far_coordinate_that_the_group_leaves_alone_is_recentred():
     assert len(model.sample(200, steps=2, seed=0)[:, 2:].unique()) == 400
 
 
+def test_a_large_least_noise_moves_the_early_stop():
+    model = gd.ScoreModel(gd.Ball(1), sde=gd.Brownian(sigma_min=0.2))
+    model.calibrate([[-0.1], [0.1]])
+    assert model.sigma_range == pytest.approx((0.2, 0.6))
+
+
 def within_a_radian(x):
     return x[:, 0].abs() - 1
 

@@ -43,6 +43,8 @@ def rewrite(path, change):
         (gd.EmbeddedTorus(2, 1), {"symmetry": gd.Cyclic(2)}, None),
         (gd.PoincareBall(2, 1e-3), {}, None),
         (gd.PositiveDefinite(1), {}, None),
+        (gd.Box(0, 9, shape=(1, 3, 4)), {"symmetry": gd.Flip()}, None),
+        (gd.Sphere(2), {"symmetry": gd.Tetrahedral()}, None),
         (gd.Box([0, 5], [1, 500]), {"loss": gd.ConstrainedScoreMatching()}, None),
         (gd.Annulus(1, 6), {"sde": gd.RandomWalk(reflection="metropolis", wall="whole")}, None),
         (gd.Polygon([[0, 0], [9, 0], [0, 9]], holes=[[[1, 1], [2, 1], [1, 2]]]), {}, None),

@@ -118,3 +118,54 @@ def test_groups_act_on_matrices_surfaces_and_products(domain, options, act):
     assert relative_error(model.score(act(x), 0.05), act(model.score(x, 0.05))) < 1e-4
     assert torch.allclose(model.log_prob(act(x[:3])), model.log_prob(x[:3]), atol=0.05)
     assert gd.testing.check_equivariance(model, tolerance=1e-3) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("group", "order", "corner", "corners"),
+    [
+        (gd.Tetrahedral(), 12, [1, 1, 1], 4),
+        (gd.Octahedral(), 24, [1, 0, 0], 6),
+        (gd.Icosahedral(), 60, [0, 1, (1 + 5**0.5) / 2], 12),
+        (
+            gd.SymmetryGroup.from_generators([turn([0, 0, 1], 7), turn([1, 0, 0], 2)]),
+            14,
+            [1, 0, 0],
+            7,
+        ),
+    ],
+)
+def test_generated_groups_turn_their_solids(group, order, corner, corners):
+    orbit = group.matrices @ torch.tensor(corner, dtype=torch.float64)
+    assert group.order == order
+    assert len(orbit.round(decimals=3).unique(dim=0)) == corners
+    assert torch.allclose(group.matrices.det(), torch.ones(order).double(), atol=1e-5)
+
+
+def test_generators_of_an_infinite_group_are_refused():
+    with pytest.raises(ValueError, match="infinite or too large"):
+        gd.SymmetryGroup.from_generators([turn([0, 0, 1], 5), turn([1, 0, 0], 5)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "group", "act"),
+    [
+        ((1, 6, 6), gd.Cyclic(4), lambda x: x.rot90(1, (-2, -1))),
+        ((2, 5, 5), gd.Dihedral(4), lambda x: x.mT),
+        ((3, 4, 7), gd.Flip(), lambda x: x.flip(-1)),
+    ],
+)
+def test_groups_act_on_pixels(shape, group, act):
+    x = torch.rand(20, *shape, generator=seeded())
+    for domain in (gd.Euclidean(*shape), gd.Box(0, 1, shape=shape)):
+        model = shaken(gd.ScoreModel(domain, symmetry=group))
+        model.calibrate(x)
+        assert relative_error(model.score(act(x), 0.1), act(model.score(x, 0.1))) < 1e-5
+        assert (
+            relative_error(model.score(x.roll(1, -1), 0.1), model.score(x, 0.1).roll(1, -1)) > 0.01
+        )
+
+
+@pytest.mark.parametrize(("shape", "group"), [((1, 6, 6), gd.Cyclic(5)), ((1, 4, 6), gd.Cyclic(4))])
+def test_a_group_that_cannot_act_exactly_on_pixels_is_refused(shape, group):
+    with pytest.raises(ValueError, match="cannot act exactly"):
+        gd.ScoreModel(gd.Euclidean(*shape), symmetry=group)

@@ -173,6 +173,13 @@ class RandomWalk(Brownian):
     def _top(self, spread: float) -> float:
         return self.prior.sigma if self.prior and self.stops_early else super()._top(spread)
 
+    def _choose_range(self, detail: float, top: float, unit: float, spread: float) -> None:
+        """Stopping early is a choice, which must not collide with coarse data or a given floor."""
+        least = self.sigma_min / unit if self.sigma_min else detail
+        super()._choose_range(
+            detail, max(top, 3 * least) if self.stops_early else top, unit, spread
+        )
+
     def _feature_size(self) -> float:
         return self.domain.feature_size
 
