@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from . import storage
-from .conditions import Condition
+from .conditions import Classes, Condition
 from .groups import SymmetryGroup
 from .losses import DenoisingScoreMatching, Loss
 from .manifolds import Domain, State
@@ -65,6 +65,8 @@ class ScoreModel(nn.Module):
         inner, self.units = standardise(domain, symmetry, sde.standardises)
         self._own = (domain,)  # in a tuple, since the process already holds any tensors of it
         self.sde = best_route(sde, inner)
+        if isinstance(condition, Classes):
+            self.sde.expect_classes(condition.size)
         self.condition = copy.deepcopy(condition)  # it holds this model's calibration
         if network is None:
             network = PointNetwork.for_domain(domain, condition.size if condition else 0)
@@ -105,8 +107,11 @@ class ScoreModel(nn.Module):
         x, given, _ = self.check(data, condition, "data")
         self.calibrate_rows(x, given)
 
-        def draw(n: int) -> tuple[Tensor, Tensor]:
-            z = self.encode(x[torch.linspace(0, len(x) - 1, n).round().long()].detach())
+        def draw(label: int, n: int) -> tuple[Tensor, Tensor] | None:
+            own = x if given is None else x[(given == label).to(x.device)]
+            if not len(own):
+                return None
+            z = self.encode(own[torch.linspace(0, len(own) - 1, n).round().long()].detach())
             return z, z.new_zeros(n)
 
         self.sde.match_prior(draw)

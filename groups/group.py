@@ -110,7 +110,7 @@ class Flip(SymmetryGroup):
 
 def products_of(generators: Any) -> Tensor:
     """Every product of the generators, the identity first."""
-    generators = torch.as_tensor(generators, dtype=torch.float64)
+    generators = torch.stack([torch.as_tensor(each, dtype=torch.float64) for each in generators])
     if generators.ndim != 3 or generators.shape[1] != generators.shape[2]:
         raise ValueError(f"generators need shape (n, k, k), got {tuple(generators.shape)}")
     found = fresh = torch.eye(generators.shape[1], dtype=torch.float64)[None]

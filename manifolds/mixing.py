@@ -76,7 +76,7 @@ def require_one_piece(domain: "Domain", data: Tensor) -> None:
 def in_pieces(domain: "Domain", where: str) -> ValueError:
     return ValueError(
         f"{domain!r} is in separate pieces{where}, or in parts with a very thin neck between them. "
-        "Noise cannot cross, so a model that starts from the uniform law (one with a condition, "
+        "Noise cannot cross, so a model that starts from the uniform law (one with a Vector, "
         "in a Product or above three dimensions) could not learn their shares; fit one to each"
     )
 

@@ -113,7 +113,7 @@ def test_a_survey_in_two_pieces_keeps_its_shares_and_its_digits(tmp_path):
 def test_a_condition_takes_the_spectral_kernel_at_large_noise():
     mesh = icosphere(3)
     laws = [Bumps(mesh, [[0, 0, side]], 0.3) for side in (-1, 1)]
-    model = gd.ScoreModel(mesh, condition=gd.Classes(2))
+    model = gd.ScoreModel(mesh, condition=gd.Vector(1))
     data = torch.cat([law.sample(3000, seed=0) for law in laws])
     quick_fit(model, data, condition=torch.arange(6000) // 3000, steps=150, batch_size=512)
     x = laws[1].sample(200, seed=1)
@@ -124,7 +124,7 @@ def test_a_stray_piece_is_refused_where_the_prior_is_uniform():
     vertices, faces = cube()
     mesh = gd.Mesh(np.concatenate([vertices, vertices / 50 + 3]), [*faces, *faces + 8])
     with pytest.raises(ValueError, match="separate pieces"):
-        gd.ScoreModel(mesh, condition=gd.Classes(2)).calibrate(vertices, condition=[0, 1] * 4)
+        gd.ScoreModel(mesh, condition=gd.Vector(1)).calibrate(vertices, condition=[0, 1] * 4)
 
 
 def test_symmetry_of_a_mesh():

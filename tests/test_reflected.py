@@ -80,7 +80,7 @@ def test_other_losses_and_walks(parts):
     truth = Bumps(gd.Ball(1), [[1.0], [-0.3]], [0.1, 0.08], [2, 1])
     model = gd.ScoreModel(truth.domain, **parts)
     quick_fit(model, truth.sample(10_000, seed=0), steps=200, batch_size=512)
-    assert abs(kl(truth, model, 500)) < 0.2  # the uniform law's is 1.8
+    assert abs(kl(truth, model, 500)) < 0.1  # the uniform law's is 1.8
 
 
 def test_the_sum_of_gaussians_is_the_kernel_in_a_square_corner():
@@ -120,10 +120,25 @@ def test_a_far_coordinate_that_the_group_leaves_alone_is_recentred():
     assert len(model.sample(200, steps=2, seed=0)[:, 2:].unique()) == 400
 
 
-def test_a_large_least_noise_moves_the_early_stop():
+def test_a_given_range_of_noise_and_the_early_stop():
     model = gd.ScoreModel(gd.Ball(1), sde=gd.Brownian(sigma_min=0.2))
     model.calibrate([[-0.1], [0.1]])
     assert model.sigma_range == pytest.approx((0.2, 0.6))
+    with pytest.raises(ValueError, match="too coarse"):
+        gd.ScoreModel(gd.Ball(1), sde=gd.Brownian(1e-4, 1e-3)).calibrate([[-0.1], [0.1]])
+
+
+def test_each_class_gets_its_own_prior_even_a_rare_or_absent_one():
+    domain = gd.Ball(1)
+    laws = [Bumps(domain, [[1.0]], 0.1), Bumps(domain, [[-0.4]], 0.15)]
+    data = torch.cat([laws[0].sample(5000, seed=0), laws[1].sample(60, seed=0)])
+    model = gd.ScoreModel(domain, condition=gd.Classes(3))
+    quick_fit(model, data, condition=(torch.arange(5060) >= 5000) * 1, steps=100, batch_size=256)
+    for label, (law, bound) in enumerate(zip(laws, (0.05, 0.25), strict=True)):
+        x = law.sample(500, seed=1)
+        assert abs((law.log_prob(x) - model.log_prob(x, condition=label)).mean()) < bound
+    means = model.sample(1000, condition=[0, 1, 2], seed=0).mean(0)[:, 0]
+    assert means.tolist() == pytest.approx([0.92, -0.4, 0], abs=0.08)
 
 
 def within_a_radian(x):

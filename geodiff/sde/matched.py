@@ -17,8 +17,8 @@ from ..manifolds import Domain
 from ..manifolds.links import linked
 from ..tensors import Noise
 
-LANDMARKS = {1: 128, 2: 16_384, 3: 16_384}  # by dimension
-_NOISE_IN_SPACINGS = 4
+LANDMARKS = {1: 2048, 2: 16_384, 3: 16_384}  # by dimension
+_NOISE_IN_SPACINGS = {1: 64, 2: 4, 3: 4}  # well above what the table's own smoothing adds
 _BLENDED, _GRAPH_NEIGHBOURS, _SMOOTHING_ROUNDS = 8, 14, 2
 _VOLUME_POINTS = 2**19
 _FLOOR = 1e-5  # the share of the uniform law, so that no point is impossible
@@ -27,62 +27,69 @@ _MOST_PROPOSALS = 2**18
 
 
 class MatchedPrior(nn.Module):
-    """A density that blends its heights at the nearest landmarks. It is uniform until matched."""
+    """For each class, a density that blends its heights at the nearest landmarks."""
 
+    matched: Tensor
     landmarks: Tensor
-    heights: Tensor  # over those of the uniform law
+    heights: Tensor  # (classes, landmarks), over those of the uniform law
     beside_gap: Tensor  # whether a wall or a gap parts a landmark from one of its neighbours
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, classes: int = 1) -> None:
         super().__init__()
         count = LANDMARKS[domain.dim]
-        self.sigma = _NOISE_IN_SPACINGS * (domain.volume / count) ** (1 / domain.dim)
+        self.sigma = _NOISE_IN_SPACINGS[domain.dim] * (domain.volume / count) ** (1 / domain.dim)
         self.register_buffer("landmarks", torch.zeros(count, *domain.shape))
-        self.register_buffer("heights", torch.ones(count))
+        self.register_buffer("heights", torch.ones(classes, count))
+        self.register_buffer("matched", torch.tensor(False))
         self.register_buffer("beside_gap", torch.zeros(count, dtype=torch.bool))
 
-    def match(self, domain: Domain, noisy: Callable[[float], Tensor]) -> None:
-        """Tabulate the law of `noisy(v)`, which leaves out the variance v that the table adds."""
+    def match(self, domain: Domain, noisy: Callable[[int, float], Tensor | None]) -> None:
+        """Tabulate the laws of `noisy(class, v)`, which omits the variance v that a table adds.
+
+        A class with no points gets the uniform law.
+        """
         uniform = domain.sample_uniform(_VOLUME_POINTS, generator=Noise.seeded(0).generator)
         self.landmarks.copy_(uniform[: len(self.landmarks)])
         tree = self._tree()
         graph, variance = self._link_landmarks(domain, tree)
+        cells = tree.query(uniform.flatten(1).numpy(), workers=torch.get_num_threads())[1]
+        volumes = np.bincount(cells, minlength=tree.n) / len(uniform)
+        for label, row in enumerate(self.heights):
+            ends = noisy(label, variance * (_SMOOTHING_ROUNDS + 0.7))
+            both = np.stack(
+                [volumes if ends is None else self._masses(domain, tree, ends), volumes], 1
+            )
+            for _ in range(_SMOOTHING_ROUNDS):
+                both = graph @ both
+            heights = both[:, 0] / both[:, 1]
+            row.copy_(torch.from_numpy(heights / (heights @ volumes) * (1 - _FLOOR) + _FLOOR))
+        self.matched.fill_(True)
 
-        ends = noisy(variance * (_SMOOTHING_ROUNDS + 0.7))
+    def log_prob(self, domain: Domain, x: Tensor, labels: Tensor) -> Tensor:
+        near, shares, _ = self._neighbours(domain, self._tree(), x)
+        return (self.heights[labels[:, None], near] * shares).sum(1).log() - domain.log_volume
+
+    def sample(self, domain: Domain, labels: Tensor, noise: Noise) -> Tensor:
+        """A point for each label, by rejection from the uniform law."""
+        tree, points = self._tree(), self.landmarks.new_empty(len(labels), *domain.shape)
+        for label in labels.unique():
+            heights, waiting = self.heights[label], (labels == label).nonzero()[:, 0]
+            while len(waiting):
+                trials = min(int(1.1 * heights.max() * len(waiting)) + 64, _MOST_PROPOSALS)
+                x = domain.sample_uniform(trials, generator=noise.generator).to(points)
+                near, shares, _ = self._neighbours(domain, tree, x)
+                x = x[heights.max() * noise.uniform(trials) < (heights[near] * shares).sum(1)]
+                points[waiting[: len(x)]], waiting = x[: len(waiting)], waiting[len(x) :]
+        return points
+
+    def _masses(self, domain: Domain, tree: spatial.KDTree, ends: Tensor) -> np.ndarray:
         near, shares, reached = self._neighbours(domain, tree, ends)
         if (~reached).float().mean() > _MOST_STRANDED:
             raise ValueError(
                 f"the data near {ends[~reached][0].tolist()} lies in a piece of {domain!r} that is "
                 "too small beside the whole to be given its share; fit a model to that piece alone"
             )
-        cells = tree.query(uniform.flatten(1).numpy(), workers=torch.get_num_threads())[1]
-        volumes = np.bincount(cells, minlength=tree.n) / len(uniform)
-        masses = np.bincount(near.flatten().cpu(), shares.flatten().cpu(), tree.n)
-        both = np.stack([masses, volumes], 1)
-        for _ in range(_SMOOTHING_ROUNDS):
-            both = graph @ both
-        heights = both[:, 0] / both[:, 1]
-        self.heights.copy_(torch.from_numpy(heights / (heights @ volumes) * (1 - _FLOOR) + _FLOOR))
-
-    def log_prob(self, domain: Domain, x: Tensor) -> Tensor:
-        heights = self._height(domain, self._tree(), x) if self._matched else x.new_ones(len(x))
-        return heights.log() - domain.log_volume
-
-    def sample(self, domain: Domain, n: int, noise: Noise) -> Tensor:
-        """By rejection from the uniform law."""
-        if not self._matched:
-            return domain.sample_uniform(n, generator=noise.generator)
-        tree, top, found, count = self._tree(), float(self.heights.max()), [], 0
-        while count < n:
-            trials = min(int(1.1 * top * (n - count)) + 64, _MOST_PROPOSALS)
-            x = domain.sample_uniform(trials, generator=noise.generator).to(self.landmarks)
-            found.append(x[top * noise.uniform(trials) < self._height(domain, tree, x)])
-            count += len(found[-1])
-        return torch.cat(found)[:n]
-
-    @property
-    def _matched(self) -> bool:
-        return bool((self.heights != 1).any())
+        return np.bincount(near.flatten().cpu(), shares.flatten().cpu(), tree.n)
 
     def _tree(self) -> spatial.KDTree:
         return spatial.KDTree(self.landmarks.flatten(1).cpu().numpy())
@@ -119,7 +126,3 @@ class MatchedPrior(nn.Module):
         reached = links.any(1)
         shares = shares * (links | ~reached[:, None])
         return near, shares / shares.sum(1, keepdim=True), reached
-
-    def _height(self, domain: Domain, tree: spatial.KDTree, x: Tensor) -> Tensor:
-        near, shares, _ = self._neighbours(domain, tree, x)
-        return (self.heights[near] * shares).sum(1)

@@ -17,6 +17,10 @@ Field = Callable[[State, Tensor, Tensor | None], Tensor]
 """A score as a function of (state, time for each row, condition): a network's, or an exact one."""
 
 
+Draw = Callable[[int, int], tuple[Tensor, Tensor] | None]
+"""Given a class (0 if there are none) and n: n of its training points and their blurs, or None."""
+
+
 class Perturbed(NamedTuple):
     """Noisy points, an unbiased target for the score there, and each row's weight in the loss.
 
@@ -55,8 +59,16 @@ class Process(nn.Module, ABC):
     def calibrate(self, summary: Summary, unit: float) -> None:
         """Fit the range of noise to the data, where one model unit is `unit` of the user's."""
 
-    def match_prior(self, draw: Callable[[int], tuple[Tensor, Tensor]]) -> None:
-        """Fit a prior that depends on the data. `draw(n)` gives training points and their blurs."""
+    @property
+    def follows_data(self) -> bool:
+        """Whether the prior is fitted to the data, by `match_prior`."""
+        return False
+
+    def expect_classes(self, count: int) -> None:
+        """Be told that the condition is a class, so that a prior may be fitted to each."""
+
+    def match_prior(self, draw: Draw) -> None:
+        """Fit a prior that depends on the data."""
 
     def symmetrise(self, orbit: Callable[[Tensor], Tensor]) -> None:
         """Make a prior that depends on the data invariant, given the group's `orbit` of points."""

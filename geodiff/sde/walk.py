@@ -16,21 +16,22 @@ from ..summary import Summary
 from ..tensors import Noise, per_row
 from .brownian import Brownian
 from .matched import LANDMARKS, MatchedPrior
-from .process import Perturbed, both_ways
+from .process import Draw, Perturbed, both_ways
 
 _LAST_STEP = 0.3  # of the domain's feature size; curvature biases the target by its square over 3
 _EARLY_STEP = 2  # last steps; these bias nothing but the walk's pace
 _WALL_MARGIN = 0.01  # of the region's size, within which the whole score may be made zero
 _EVEN_SKEW = 0.6  # without clumps, little mass moves at small noise, so it gets fewer rows
 _MATCHED_WALKERS = 2**17
+_MOST_CLASSES = 64  # each table takes about half a second to fill
 
 
 class RandomWalk(Brownian):
     """Brownian motion simulated with Gaussian steps along geodesics.
 
     The velocity at the end of the last step, which is kept short, is the target for the score.
-    On a compact domain of up to three dimensions, an unconditional model stops the noise early,
-    and starts its samples from a table of the data's law at that noise.
+    On a compact domain of up to three dimensions, a model with no condition, or with classes, stops
+    the noise early, and starts its samples from a table of the data's law at that noise.
 
     Args:
         steps: The most steps before the last. Rows with little noise take fewer.
@@ -67,7 +68,7 @@ class RandomWalk(Brownian):
         self.register_buffer("length", torch.ones(()))
         self.register_buffer("stops_early", torch.tensor(False))
         self.register_buffer("skew", torch.ones(()))
-        self.prior = None
+        self.prior, self._by_class = None, False
         self._orbit: Callable[[Tensor], Tensor] | None = None
 
     def on(self, domain: Domain) -> Self:
@@ -78,7 +79,9 @@ class RandomWalk(Brownian):
         return super(RandomWalk, sized).on(domain)
 
     def calibrate(self, summary: Summary, unit: float) -> None:
-        self.stops_early.fill_(self.prior is not None and not summary.conditional)
+        self.stops_early.fill_(
+            self.prior is not None and (self._by_class or not summary.conditional)
+        )
         if self.stops_early:
             self.skew.fill_(1 - (1 - _EVEN_SKEW) * summary.evenness)
         elif self.domain.compact:
@@ -86,13 +89,31 @@ class RandomWalk(Brownian):
             self.length.fill_(self.domain.mixing_length)
         super().calibrate(summary, unit)
 
-    def match_prior(self, draw: Callable[[int], tuple[Tensor, Tensor]]) -> None:
+    @property
+    def follows_data(self) -> bool:
+        return bool(self.stops_early)
+
+    def expect_classes(self, count: int) -> None:
+        if self.prior is not None and count <= _MOST_CLASSES:
+            self.prior, self._by_class = MatchedPrior(self.domain, count), True
+
+    def match_prior(self, draw: Draw) -> None:
         if self.prior is None or not self.stops_early:
             return
-        x0, blur = draw(_MATCHED_WALKERS)
-        variance = self.time(x0.new_ones(1)) ** 2 + blur**2
-        noise = Noise.seeded(0, x0.device)
-        self.prior.match(self.domain, lambda left: self._walk(x0, variance - left, noise).x)
+        walkers = max(_MATCHED_WALKERS // len(self.prior.heights), _MATCHED_WALKERS // 4)
+        top, noise = self.time(self.length.new_ones(1)), Noise.seeded(0, self.length.device)
+
+        def noisy(label: int, left_out: float) -> Tensor | None:
+            if left_out > top**2:
+                raise ValueError(
+                    f"the prior's table is too coarse for sigma_max={float(top):.3g}; "
+                    f"give sde=Brownian(sigma_max=) of {2 * left_out**0.5:.3g} or more"
+                )
+            if (drawn := draw(label, walkers)) is None:
+                return None
+            return self._walk(drawn[0], top**2 + drawn[1] ** 2 - left_out, noise).x
+
+        self.prior.match(self.domain, noisy)
 
     def training_time(self, share: Tensor) -> Tensor:
         return self.time(share**self.skew)
@@ -101,19 +122,20 @@ class RandomWalk(Brownian):
         self._orbit = orbit
 
     def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
-        if self.prior is None or not self.stops_early:
+        if self.prior is None or not self.prior.matched:
             return super().sample_prior(n, noise, condition)
-        x = self.prior.sample(self.domain, n, noise)
+        x = self.prior.sample(self.domain, self._labels(n, condition), noise)
         if self._orbit is None:
             return x
         orbit = self._orbit(x)
         return orbit[(noise.uniform(n) * len(orbit)).long(), torch.arange(n, device=x.device)]
 
     def prior_log_prob(self, x: Tensor, condition: Tensor | None) -> Tensor:
-        if self.prior is None or not self.stops_early:
+        if self.prior is None or not self.prior.matched:
             return super().prior_log_prob(x, condition)
         orbit = x[None] if self._orbit is None else self._orbit(x)
-        each = self.prior.log_prob(self.domain, orbit.flatten(0, 1)).view(orbit.shape[:2])
+        labels = self._labels(len(x), condition).repeat(len(orbit))
+        each = self.prior.log_prob(self.domain, orbit.flatten(0, 1), labels).view(orbit.shape[:2])
         return each.logsumexp(0) - math.log(len(orbit))
 
     @property
@@ -144,6 +166,9 @@ class RandomWalk(Brownian):
             if (sound := total >= kernel.quick_above).any():
                 drawn.target[sound] = kernel.score(drawn.state.x[sound], x0[sound], total[sound])
         return drawn
+
+    def _labels(self, n: int, condition: Tensor | None) -> Tensor:
+        return self.length.new_zeros(n).long() if condition is None else condition.argmax(1)
 
     def _walk(self, x0: Tensor, variance: Tensor, noise: Noise) -> State:
         most = math.inf if self.mixing_length is None else super()._top(1.0) ** 2

@@ -14,7 +14,7 @@ from .history import DivergedError, History
 from .keeper import WeightKeeper
 from .optimizer import Soap
 from .rows import Rows
-from .smoothing import Smoothing, fit_smoothing, smoothed_from_the_start
+from .smoothing import ClassSmoothing, Smoothing, fit_smoothing, smoothed_from_the_start
 
 _WARM_UP_STEPS = 20
 _FEWEST_TIMED_STEPS = 10  # so that a model never comes back untrained
@@ -56,7 +56,7 @@ class Run:
         self.history = History()
         self.step = self.setbacks = 0
         self.batch_losses = self._batch_losses()
-        self.smoothing: Smoothing | None = None
+        self.smoothing: Smoothing | ClassSmoothing | None = None
         self.smoothing_since: int | None = None
         if smoothed_from_the_start(model):
             self._start_smoothing()
@@ -111,25 +111,29 @@ class Run:
             if spent == 1 or (budget.flexible and self._stalled()):
                 return
 
-    def _draw(self, batches: int, size: int) -> tuple[Tensor, Tensor]:
-        """The rows of some batches, and how far to spread each."""
+    def _draw(self, shares: Tensor, batches: int, size: int) -> tuple[Tensor, Tensor]:
+        """The rows of some batches, by their cumulative `shares`, and how far to spread each."""
         # Evenly spaced draws meet each row as often as its weight says, with least variance.
         marks = torch.arange(size, dtype=torch.float64, device=self.model.device)
         marks = (marks + self.noise.uniform(batches, size)) / size
-        rows = torch.searchsorted(self.shares[:-1], marks.flatten())
+        rows = torch.searchsorted(shares[:-1], marks.flatten().clamp(min=1e-300))
         if self.smoothing is None:
             return rows, self.train.points.new_zeros(len(rows))
         return rows, self.smoothing.draw(rows, self.noise)
 
-    def _draw_for_prior(self, n: int) -> tuple[Tensor, Tensor]:
-        rows, blur = self._draw(1, n)
+    def _draw_for_prior(self, label: int, n: int) -> tuple[Tensor, Tensor] | None:
+        labels = self.train.conditions
+        totals = (self.train.weights * (labels is None or labels == label)).cumsum(0)
+        if not totals[-1]:
+            return None
+        rows, blur = self._draw(totals / totals[-1], 1, n)
         return self.train.points[rows], blur
 
     def _batch_losses(self) -> Iterator[Tensor]:
         while True:
             # Looking further ahead only as the run goes on keeps a short one short.
             batches = min(self.model.sde.lookahead, max(self.step, 4))
-            rows, blur = self._draw(batches, self.batch_size)
+            rows, blur = self._draw(self.shares, batches, self.batch_size)
             points, conditions = self.train.points[rows], take(self.train.conditions, rows)
             yield from self.model.losses(points, conditions, self.noise, blur, batches)
 
@@ -172,7 +176,11 @@ class Run:
         return losses.view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()
 
     def _start_smoothing(self) -> None:
-        self.smoothing = fit_smoothing(self.model, self.train.points)
+        points, labels = self.train.points, self.train.conditions
+        if self.model.sde.follows_data and labels is not None:
+            self.smoothing = ClassSmoothing(self.model, points, labels)
+        else:
+            self.smoothing = fit_smoothing(self.model, points)
         self.smoothing_since = self.step
 
     def _stalled(self) -> bool:

@@ -42,9 +42,31 @@ class Smoothing:
         return self.radii[rows, choice // count] * self.multiples[choice % count]
 
 
+class ClassSmoothing:
+    """Each class spread by its own neighbours, as its own table of the prior needs."""
+
+    def __init__(self, model: ScoreModel, points: Tensor, labels: Tensor) -> None:
+        self.labels, self.dtype = labels, points.dtype
+        self.places, self.each = torch.empty_like(labels), {}
+        for label in labels.unique().tolist():
+            own = labels == label
+            self.places[own] = torch.arange(int(own.sum()), device=labels.device)
+            self.each[label] = fit_smoothing(model, points[own])
+
+    def draw(self, rows: Tensor, noise: Noise) -> Tensor:
+        widths = torch.zeros_like(rows, dtype=self.dtype)
+        for label, smoothing in self.each.items():
+            if smoothing is not None:
+                own = self.labels[rows] == label
+                widths[own] = smoothing.draw(self.places[rows[own]], noise)
+        return widths
+
+
 def smoothed_from_the_start(model: ScoreModel) -> bool:
     """Elsewhere smoothing may blur what the network could learn, so it waits for overfitting."""
-    return model.domain.dim <= _LOW_DIMENSIONS and model.condition is None
+    return model.domain.dim <= _LOW_DIMENSIONS and (
+        model.condition is None or model.sde.follows_data
+    )
 
 
 def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:

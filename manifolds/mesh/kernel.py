@@ -72,10 +72,9 @@ class SpectralKernel(HeatKernel):
         for at, source, width in zip(*chunks, strict=True):
             decays = (-spectrum.eigenvalues.to(x) * width[:, :1] ** 2 / 2).clamp(min=-60).exp()
             weights = decays * spectrum.eigenfunctions(source).to(x)
-            height = (weights * spectrum.eigenfunctions(at)).sum(1, keepdim=True)
+            height, slope = self.mesh.sum_of_modes(weights, at)
             height = height.clamp(min=_FLOOR / self.mesh.volume)
-            slope = (weights[:, None] @ spectrum.gradients(at))[:, 0] if score else None
-            results.append(height.log()[:, 0] if slope is None else slope / height)
+            results.append(slope / height[:, None] if score else height.log())
         return torch.cat(results).view(x.shape if score else x.shape[:-1])
 
     def _least_sigma(self, modes: int) -> float:

@@ -84,6 +84,15 @@ class Mesh(Domain):
             lambda x: self._blend(functions, x, slope=True),
         )
 
+    def sum_of_modes(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """At rows, the value and gradient of the first k modes, summed by (rows, k) weights."""
+        self.spectrum(k := weights.shape[1])
+        tables, face = self._on(x), self._face(State(x))
+        modes = self._modes[1][:, :k][tables.faces[face].cpu()].to(weights)
+        corners = (modes @ weights[..., None]).double()
+        height = (tables.barycentric(x, face) * corners[..., 0]).sum(1)
+        return height.to(x.dtype), (corners * tables.slopes[face]).sum(1).to(x.dtype)
+
     @cached_property
     def mixing_length(self) -> float:
         slowest = float(self.spectrum(2).eigenvalues[1])
