@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .manifolds import Domain, State
+from .manifolds.rows import per_row as per_row
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -76,11 +77,6 @@ def as_points(
     require_rows(good | beyond, rows, name, f"is not on {domain!r}{domain.layout.advice}")
     require_rows(good | anywhere, rows, name, f"lies outside {domain!r}")
     return torch.full_like(rows, math.nan).index_put((good,), domain.project(rows[good])), batch
-
-
-def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """One value for each row, shaped to broadcast against `like`."""
-    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
 def take(values: Tensor | None, rows: Tensor | slice) -> Tensor | None:

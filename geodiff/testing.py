@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .groups import SymmetryGroup
 from .manifolds import Domain, Product, State
+from .manifolds.rows import row_lengths
 from .manifolds.sphere_series import log_area
 from .model import ScoreModel
 from .summary import neighbour_tree
@@ -117,7 +118,7 @@ def _check_tangents(domain: Domain, state: State, noise: Noise) -> None:
         _close(_dot(flat_u, v), _dot(u, flat_v)), "to_tangent", "is not an orthogonal projection"
     )
     step = flat_v * per_row(2e-3 * domain.length_scale / domain.norm(x, flat_v), x)
-    drift = _length(domain.project(x + step) - x - step) / _length(step)
+    drift = row_lengths(domain.project(x + step) - x - step) / row_lengths(step)
     _require(drift.quantile(0.75) < 0.03, "to_tangent", "gives vectors that leave the domain")
     frame = domain.tangent_frame(state).flatten(2)
     rank = float(frame.square().sum((0, 2)).mean())
@@ -151,7 +152,7 @@ def _check_geodesics(domain: Domain, state: State, noise: Noise) -> None:
         _require(kept, "move", "changes the lengths or angles of what it carries")
 
     def arrives(found: Tensor, wanted: Tensor, path: Tensor) -> bool:
-        return bool((_length(found - wanted) / _length(path)).median() < 0.03)
+        return bool((row_lengths(found - wanted) / row_lengths(path)).median() < 0.03)
 
     start = domain.move(state, v / 50).state.x
     _require(arrives(start, x + v / 50, v / 50), "move", "does not set out with velocity v")
@@ -228,7 +229,3 @@ def _close(found: Any, wanted: Tensor, tolerance: float = 1e-3) -> bool:
 
 def _dot(u: Tensor, v: Tensor) -> Tensor:
     return (u * v).flatten(1).sum(1)
-
-
-def _length(v: Tensor) -> Tensor:
-    return v.flatten(1).norm(dim=1)

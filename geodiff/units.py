@@ -8,11 +8,9 @@ from torch import Tensor, nn
 
 from .groups import Action
 from .manifolds import FreeVectors, Layout, Parts
-from .manifolds.layout import leaves, mask_of
+from .manifolds.layout import MOST_ANISOTROPY, leaves, mask_of
 from .summary import without_outliers
 from .tensors import exact_dtype
-
-_MOST_ANISOTROPY = 8
 
 
 class Units(nn.Module):
@@ -35,17 +33,19 @@ class Units(nn.Module):
 
     def calibrate(self, x: Tensor, action: Action | None) -> None:
         """Standardise `x`, by a map that commutes with the group."""
+        flat = [each for each in leaves(self.layout) if isinstance(each[1], FreeVectors)]
+        if not flat:
+            return
         mean = without_outliers(x.double()).mean(0)
         if action is not None:
             offset = (mean - self.centre).to(self.shift.device)
             mean = self.centre + action.orbit(offset).mean(0).cpu()
-        for places, leaf in leaves(self.layout):
-            if isinstance(leaf, FreeVectors):
-                part = x.flatten(1)[:, places].view(-1, *leaf.shape)
-                own_mean = mean.flatten()[places].view(leaf.shape)
-                shift, scale = self._shift_and_scale(part, own_mean, turns=action is not None)
-                self.shift.view(-1)[places] = shift.flatten()
-                self.scale.view(-1)[places] = scale.flatten()
+        for places, leaf in flat:
+            part = x.flatten(1)[:, places].view(-1, *leaf.shape)
+            own_mean = mean.flatten()[places].view(leaf.shape)
+            shift, scale = self._shift_and_scale(part, own_mean, turns=action is not None)
+            self.shift.view(-1)[places] = shift.flatten()
+            self.scale.view(-1)[places] = scale.flatten()
 
     def _shift_and_scale(self, x: Tensor, mean: Tensor, turns: bool) -> tuple[Tensor, Tensor]:
         if (x == mean).all() or (not turns and (x == x[0]).all()):
@@ -55,7 +55,7 @@ class Units(nn.Module):
         scale = spreads.max().expand_as(spreads)
         if not turns and x.ndim == 2:
             varies = (x != x[0]).any(0)
-            scale = scale.minimum(_MOST_ANISOTROPY * spreads)
+            scale = scale.minimum(MOST_ANISOTROPY * spreads)
             # A constant column has no width to go by, and should come back all but unchanged.
             least = torch.where(mean == 0, torch.inf, mean.abs()).minimum(scale[varies].min())
             scale = torch.where(varies, scale, least)

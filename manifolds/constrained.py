@@ -12,6 +12,7 @@ from .billiards import Billiard
 from .domain import Domain, State, as_floats, require_length
 from .layout import Angles, FreeVectors, mask_of
 from .region import Region
+from .rows import per_row
 from .torus import wrap
 from .tracing import pull_back
 
@@ -85,11 +86,11 @@ class Constrained(Billiard):
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A value over its slope is the distance to first order, which is all that a wall needs."""
         values, gradients = self._gradients(x)
-        normals = self._normals(self.locate(x), gradients.transpose(0, 1)).transpose(0, 1)
+        normals = self._each_normal(self.locate(x), gradients)
         least = (1e-6 * values.detach() / self.length_scale) ** 2 + 1e-30
         slopes = ((normals * gradients).flatten(2).sum(2) + least).sqrt()
         distances = -(values + self._slack.to(values)) / slopes
-        gradients = gradients / slopes.view(*slopes.shape, *[1] * self.ndim)
+        gradients = gradients / per_row(slopes, gradients)
         if not isinstance(self.base, Region):
             return distances, gradients
         base_distances, base_gradients = self.base.walls(x)
@@ -118,7 +119,7 @@ class Constrained(Billiard):
         state = self.locate(self.sample_uniform(512, generator=generator))
         v = self.random_tangent(state, torch.randn(state.x.shape, generator=generator).to(state.x))
         share = self._first_hit(state, v := v * self.length_scale)[0]
-        stops = self.base.move(state, (share * v.movedim(0, -1)).movedim(-1, 0)).state.x[share < 1]
+        stops = self.base.move(state, per_row(share, v) * v).state.x[share < 1]
         jumps = stops[self.clearance(stops) > 0.05 * self.length_scale]
         if len(jumps) > 5:
             raise ValueError(
@@ -151,9 +152,7 @@ class Constrained(Billiard):
                 gap = gap / _SECTIONS
                 excess = self._probe(state, v, start, gap, _SECTIONS - 1)
                 start = start + gap * (excess <= 0).cumprod(1).sum(1)
-            beyond = self.base.move(
-                state, ((start + gap) * v.movedim(0, -1)).movedim(-1, 0)
-            ).state.x
+            beyond = self.base.move(state, per_row(start + gap, v) * v).state.x
             share[hit] = start
             wall[hit] = pull_back(self._excess, beyond)[1].nan_to_num(0, 0, 0)
         return share, wall
@@ -191,7 +190,7 @@ class Constrained(Billiard):
         """The excess at `count` points along each path, `gap` apart from `start` on."""
         shares = (start[:, None] + gap[:, None] * torch.arange(1, count + 1).to(v)).clamp(max=1)
         copies = torch.arange(len(v), device=v.device).repeat_interleave(count)
-        steps = shares.view(-1, *[1] * self.ndim) * v[copies]
+        steps = per_row(shares.flatten(), v) * v[copies]
         return self._excess(self.base.move(state.select(copies), steps).state.x).view(-1, count)
 
 

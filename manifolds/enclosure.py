@@ -10,6 +10,7 @@ from torch import Tensor
 from .domain import Domain
 from .layout import FreeVectors, Vectors
 from .region import uniform_between
+from .rows import per_row
 from .survey import Survey
 from .tracing import pull_back
 
@@ -99,8 +100,7 @@ def _descend(base: Domain, values: Callable[[Tensor], Tensor], x: Tensor) -> Ten
         found.append(x[excess <= 0])
         normal = base.raise_gradient(x, gradient)
         slope = base.norm(x, normal)
-        step = ((1.05 * excess / slope).clamp(max=longest) / slope).to(x) * normal.movedim(0, -1)
-        step = step.movedim(-1, 0)
+        step = per_row((1.05 * excess / slope).clamp(max=longest) / slope, x).to(x) * normal
         going = (excess > 0) & step.flatten(1).isfinite().all(1)
         if not going.any():
             break

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+MOST_ANISOTROPY = 8  # a flat coordinate narrower than the widest over this is stretched
+
 
 class _Coordinates:
     advice = ""  # added to the error about a point off the domain

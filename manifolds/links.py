@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from .rows import per_row, row_lengths
+
 if TYPE_CHECKING:
     from .domain import Domain
 
@@ -17,19 +19,15 @@ def linked(domain: "Domain", x: Tensor, y: Tensor) -> Tensor:
 
     Aiming again from where a geodesic lands closes in on `y`, unless a wall or a gap lies between.
     """
-    enough = _HIT * _norm(y - x) + 8 * torch.finfo(x.dtype).eps * _norm(y)
+    enough = _HIT * row_lengths(y - x) + 8 * torch.finfo(x.dtype).eps * row_lengths(y)
     state, rows = domain.locate(x), torch.arange(len(x), device=x.device)
     for _ in range(_SHOTS):
         if len(rows):
             chord = y[rows] - state.x
             aim = domain.tangent_at(state, chord)
             # Going the chord's whole length carries a shot over a sharp edge.
-            stretch = (_norm(chord) / _norm(aim)).nan_to_num(1).clamp(max=3)
-            state = domain.move(state, (aim.movedim(0, -1) * stretch).movedim(-1, 0)).state
-            short = (_norm(y[rows] - state.x) > enough[rows]).nonzero()[:, 0]
+            stretch = (row_lengths(chord) / row_lengths(aim)).nan_to_num(1).clamp(max=3)
+            state = domain.move(state, per_row(stretch, aim) * aim).state
+            short = (row_lengths(y[rows] - state.x) > enough[rows]).nonzero()[:, 0]
             state, rows = state.select(short), rows[short]
     return torch.ones_like(enough, dtype=torch.bool).index_fill(0, rows, False)
-
-
-def _norm(v: Tensor) -> Tensor:
-    return v.flatten(1).norm(dim=1)

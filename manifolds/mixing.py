@@ -9,6 +9,7 @@ from scipy import sparse, spatial
 from torch import Tensor
 
 from .links import linked
+from .rows import row_lengths
 
 if TYPE_CHECKING:
     from .domain import Domain
@@ -29,7 +30,7 @@ def bend_radius(domain: "Domain") -> float:
     x, v, extent = _scouts(domain, generator)
     v = v * (1e-2 * extent / domain.dim**0.5)
     turned = domain.move(domain.locate(x), v).velocity - v
-    bends = _norm(turned) / _norm(v) / domain.norm(x, v)
+    bends = row_lengths(turned) / row_lengths(v) / domain.norm(x, v)
     return 1 / max(float(bends.nanquantile(0.9)), 1 / extent)
 
 
@@ -85,7 +86,7 @@ def _scouts(domain: "Domain", generator: torch.Generator) -> tuple[Tensor, Tenso
     """Uniform points, a standard tangent at each, and the points' extent in the metric."""
     x = domain.sample_uniform(_WALKERS, generator=generator)
     v = domain.random_tangent(domain.locate(x), torch.randn(x.shape, generator=generator))
-    stretch = (_norm(v).square().mean() / domain.dim).sqrt()
+    stretch = (row_lengths(v).square().mean() / domain.dim).sqrt()
     return x, v, float(x.var(0).sum().sqrt() / stretch)
 
 
@@ -94,7 +95,3 @@ def _most_correlation(before: Tensor, after: Tensor) -> float:
     left, values, _ = torch.linalg.svd(both - both.mean(0), full_matrices=False)
     first, second = left[:, values > 1e-6 * values[0]].chunk(2)
     return min(float(torch.linalg.eigvalsh(first.T @ second + second.T @ first)[-1]), 1 - 1e-9)
-
-
-def _norm(v: Tensor) -> Tensor:
-    return v.flatten(1).norm(dim=1)

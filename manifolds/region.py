@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from .domain import Domain, State, as_floats, precision_for
-from .layout import Enclosed, FreeVectors, Layout
+from .layout import MOST_ANISOTROPY, Enclosed, FreeVectors, Layout
+from .rows import per_row
 
 _MOST_PROPOSALS = 2**19
-_MOST_ANISOTROPY = 8
 
 
 class Region(Domain):
@@ -78,8 +78,8 @@ class Region(Domain):
             depth, wall = distances.min(1)
             normal = self.raise_gradient(rows[out], gradients[torch.arange(len(out)), wall].to(x))
             # Aiming ever deeper gets out of a sharp corner, where the walls undo each other.
-            step = (depth - 2 * self._margin(x) * 1.3**attempt).to(x) * normal.movedim(0, -1)
-            rows = rows.index_put((out,), self.base.exp(rows[out], step.movedim(-1, 0)))
+            step = (depth - 2 * self._margin(x) * 1.3**attempt).to(x)
+            rows = rows.index_put((out,), self.base.exp(rows[out], per_row(step, normal) * normal))
             out = out[~self.inside(rows[out])]
         return rows.view_as(x)
 
@@ -94,7 +94,7 @@ class Region(Domain):
         width = (3 * sigma).clamp(max=self._widest_layer)[:, None]
         nearness = (1 - distances.abs() / width).clamp(min=0) ** 2
         weights = nearness / (1 + 1e-4 - nearness)
-        normals = self._normals(state, gradients.transpose(0, 1)).transpose(0, 1).flatten(2)
+        normals = self._each_normal(state, gradients).flatten(2)
         matrix = (weights[..., None] * normals).mT @ gradients.flatten(2)
         identity = torch.eye(matrix.shape[-1], dtype=v.dtype, device=v.device)
         return torch.linalg.solve_ex(identity + matrix, v.flatten(1)).result.view_as(v)
@@ -102,9 +102,7 @@ class Region(Domain):
     def mirror_images(self, x: Tensor) -> Tensor:
         """Rows of a flat region; their images in the nearest wall, in the next, and in both."""
         distances, gradients = self.walls(x)
-        normals = (
-            self._normals(self.locate(x), gradients.transpose(0, 1)).transpose(0, 1).flatten(2)
-        )
+        normals = self._each_normal(self.locate(x), gradients).flatten(2)
         rows, hops = torch.arange(len(x), device=x.device), []
         for _ in range(2):
             depth, wall = distances.abs().min(1)
@@ -118,7 +116,7 @@ class Region(Domain):
         if not isinstance(self.ground.layout, FreeVectors):
             return shift, scale
         if self._stretches:
-            scale = (_MOST_ANISOTROPY * (high - low) / (high - low).max()).clamp(max=1)
+            scale = (MOST_ANISOTROPY * (high - low) / (high - low).max()).clamp(max=1)
         far = (low + high).abs() > 4 * (high - low)
         return (low + high) / 2 if far.any() or (scale < 1).any() else shift, scale
 
@@ -154,6 +152,10 @@ class Region(Domain):
         if self._has_ambient_metric:
             return self.tangent_at(state, gradients)
         return self.raise_gradient(state.x, gradients)
+
+    def _each_normal(self, state: State, gradients: Tensor) -> Tensor:
+        """`_normals` of the (rows, walls, *shape) gradients that `walls` gives."""
+        return self._normals(state, gradients.transpose(0, 1)).transpose(0, 1)
 
     def _by_rejection(self, propose: Callable[[int], Tensor], share: float, n: int) -> Tensor:
         """The first `n` proposals that are inside, where about `share` of them are."""

@@ -105,8 +105,7 @@ class VertexDensity(Distribution):
         if len(values) != len(mesh.vertices) or (values < 0).any() or not values[mesh.faces].any():
             raise ValueError(f"values must be {len(mesh.vertices)} numbers >= 0, and not all 0")
         self._corners = mesh.vertices[mesh.faces]
-        areas = torch.linalg.cross(*self._corners.diff(dim=1).unbind(1)).norm(dim=1) / 2
-        masses = (values[mesh.faces] * areas[:, None] / 3).flatten().cumsum(0)
+        masses = (values[mesh.faces] * mesh.areas[:, None] / 3).flatten().cumsum(0)
         self.values, self._shares = values / masses[-1], masses / masses[-1]
 
     def _log_density(self, x: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-import torch
 
 from ..data.distributions import Distribution
 from ..manifolds import Mesh
@@ -32,10 +31,9 @@ def write_ply(path: PathLike, model: ScoreModel | Distribution, *, condition: An
     corners = mesh.vertices[mesh.faces]
     options = {"condition": condition} if isinstance(model, ScoreModel) else {}
     heights = model.log_prob(corners.mean(1), **options).double().exp()
-    areas = torch.linalg.cross(*corners.diff(dim=1).unbind(1)).norm(dim=1)
     masses, weights = (
         mesh.faces.flatten().bincount(each.repeat_interleave(3), len(mesh.vertices))
-        for each in (heights * areas, areas)
+        for each in (heights * mesh.areas, mesh.areas)
     )
     values = masses / weights
     welded = (weights == 0) & mesh.contains(mesh.vertices, tolerance=1e-4)

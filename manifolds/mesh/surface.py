@@ -28,6 +28,7 @@ class Mesh(Domain):
     Attributes:
         vertices: (n, 3) in float64, all of them, numbered as they were given.
         faces: (m, 3), the triangles that remain. Of welded vertices they name the first.
+        areas: (m,), of those triangles.
     """
 
     name = "Mesh"
@@ -47,6 +48,7 @@ class Mesh(Domain):
         length = math.sqrt(area / (8 * math.pi))
         super().__init__((3,), 2, area, length_scale=length, layout=Enclosed((3,), advice))
         self.vertices, self.faces, self.feature_size = vertices, triangles.faces, length / 2
+        self.areas = triangles.areas
         low, high = triangles.corners.view(-1, 3).aminmax(dim=0)
         self.bounds, self.dtype = (low, high), precision_for(low, low + (high - low).max())
         self.heat_kernel = SpectralKernel(self)
@@ -155,9 +157,8 @@ class Mesh(Domain):
 
     def standard_units(self) -> tuple[Tensor, Tensor]:
         (low, high), (shift, scale) = self.bounds, super().standard_units()
-        return (low + high) / 2 if (low + high).abs().max() > 4 * (
-            high - low
-        ).max() else shift, scale
+        far = (low + high).abs().max() > 4 * (high - low).max()
+        return (low + high) / 2 if far else shift, scale
 
     def in_units(self, shift: Tensor, scale: Tensor) -> "Mesh":
         return Mesh((self.vertices - shift) / scale, self.faces)
