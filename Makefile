@@ -6,13 +6,19 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed
+test: .venv/installed .venv/escnn/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 PYTHONPATH=.venv/escnn $(BIN)/python -m pytest -n 2 tests/with_escnn
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# escnn and its NumPy 1 stand in a folder of their own, so that all else is tested under NumPy 2.
+.venv/escnn/installed: escnn-requirements.txt | .venv/installed
+	$(BIN)/python -m pip install --no-deps --upgrade --target .venv/escnn --requirement $<
 	touch $@

@@ -1,8 +1,10 @@
 """What the benchmarks share: a default fit, a careful NLL, and the kernel estimates to beat."""
 
 import math
+import os
 import platform
 import time
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -15,6 +17,10 @@ TOLERANCE = 1e-3
 
 def print_machine() -> None:
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+
+
+def image_file(name: str) -> Path:
+    return Path(os.environ["GEODIFF_DATA"], "images", name)
 
 
 def timed_fit(model: gd.ScoreModel, data: Tensor, **options: object) -> float:

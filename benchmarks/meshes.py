@@ -16,7 +16,7 @@ from scipy import sparse
 
 import geodiff as gd
 from geodiff.data.distributions import VertexDensity
-from geodiff.kernel_sums import by_blocks, by_keops
+from geodiff.metrics.kernel_sums import by_blocks, by_keops
 
 FOLDER = Path(os.environ.get("GEODIFF_DATA", ".")) / "mesh"
 

@@ -4,13 +4,29 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import metrics, nn, sampling, sde, testing
+from . import images, metrics, nn, sampling, sde, testing
 from .calculus import divergence
-from .conditions import Classes, Condition, Vector
+from .conditions import Classes, Condition, Image, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
-from .groups import Cyclic, Dihedral, Flip, Icosahedral, Octahedral, SymmetryGroup, Tetrahedral
+from .groups import (
+    SO2,
+    SO3,
+    Cyclic,
+    Dihedral,
+    Flip,
+    Icosahedral,
+    Octahedral,
+    SymmetryGroup,
+    Tetrahedral,
+)
 from .loading import load
-from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .losses import (
+    ConstrainedScoreMatching,
+    DenoisingScoreMatching,
+    DiceScoreMatching,
+    ImplicitScoreMatching,
+    Loss,
+)
 from .manifolds import (
     Annulus,
     Ball,
@@ -35,17 +51,20 @@ from .manifolds import (
     from_geoopt,
 )
 from .model import ScoreModel
-from .sde import SDE, Brownian, RandomWalk, VariancePreserving
-from .training import DivergedError, History, fit
+from .sde import SDE, Bridge, Brownian, RandomWalk, Schedule, VarianceExploding, VariancePreserving
+from .training import DivergedError, History, fit, fit_autoencoder
 
 if TYPE_CHECKING:
     from . import plot
 
 __all__ = [
     "SDE",
+    "SO2",
+    "SO3",
     "Annulus",
     "Ball",
     "Box",
+    "Bridge",
     "Brownian",
     "Classes",
     "Condition",
@@ -53,6 +72,7 @@ __all__ = [
     "ConstrainedScoreMatching",
     "Cyclic",
     "DenoisingScoreMatching",
+    "DiceScoreMatching",
     "Dihedral",
     "DivergedError",
     "Domain",
@@ -62,6 +82,7 @@ __all__ = [
     "HeatKernel",
     "History",
     "Icosahedral",
+    "Image",
     "ImplicitScoreMatching",
     "Loss",
     "Mesh",
@@ -73,6 +94,7 @@ __all__ = [
     "Product",
     "RandomWalk",
     "Rotations",
+    "Schedule",
     "ScoreModel",
     "Simplex",
     "Sphere",
@@ -80,6 +102,7 @@ __all__ = [
     "SymmetryGroup",
     "Tetrahedral",
     "Torus",
+    "VarianceExploding",
     "VariancePreserving",
     "Vector",
     "ZeroSet",
@@ -87,7 +110,9 @@ __all__ = [
     "distributions",
     "divergence",
     "fit",
+    "fit_autoencoder",
     "from_geoopt",
+    "images",
     "load",
     "metrics",
     "nn",

@@ -7,9 +7,25 @@ import torch
 from torch import nn
 
 from . import storage
-from .conditions import Classes, Condition, Vector
-from .groups import Cyclic, Dihedral, Flip, Icosahedral, Octahedral, SymmetryGroup, Tetrahedral
-from .losses import ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching, Loss
+from .conditions import Classes, Condition, Image, Vector
+from .groups import (
+    SO2,
+    SO3,
+    Cyclic,
+    Dihedral,
+    Flip,
+    Icosahedral,
+    Octahedral,
+    SymmetryGroup,
+    Tetrahedral,
+)
+from .losses import (
+    ConstrainedScoreMatching,
+    DenoisingScoreMatching,
+    DiceScoreMatching,
+    ImplicitScoreMatching,
+    Loss,
+)
 from .manifolds import (
     Annulus,
     Ball,
@@ -30,8 +46,27 @@ from .manifolds import (
     Torus,
 )
 from .model import ScoreModel
-from .nn import PointNetwork
-from .sde import Brownian, Factorwise, Process, PulledWalk, RandomWalk, VariancePreserving
+from .nn import (
+    Autoencoder,
+    DiffusersDenoiser,
+    PointNetwork,
+    PretrainedAutoencoder,
+    SmallAutoencoder,
+    SteerableUNet,
+    SteerableVectorNetwork,
+    UNet,
+    VectorNetwork,
+)
+from .sde import (
+    Bridge,
+    Brownian,
+    Factorwise,
+    Process,
+    PulledWalk,
+    RandomWalk,
+    VarianceExploding,
+    VariancePreserving,
+)
 
 
 def _by_name(*classes: type) -> dict[str, Callable[..., Any]]:
@@ -47,13 +82,20 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
         "Euclidean": lambda shape: Euclidean(*shape),
         "Product": lambda factors: Product(*(_build("domain", each, None) for each in factors)),
     },
-    "sde": _by_name(Brownian, Factorwise, PulledWalk, RandomWalk, VariancePreserving),
-    "network": _by_name(PointNetwork),
-    "symmetry": _by_name(
-        SymmetryGroup, Cyclic, Dihedral, Flip, Tetrahedral, Octahedral, Icosahedral
+    "sde": _by_name(
+        Bridge, Brownian, Factorwise, PulledWalk, RandomWalk, VarianceExploding, VariancePreserving
     ),
-    "loss": _by_name(ConstrainedScoreMatching, DenoisingScoreMatching, ImplicitScoreMatching),
-    "condition": _by_name(Classes, Vector),
+    "network": _by_name(
+        DiffusersDenoiser, PointNetwork, SteerableUNet, SteerableVectorNetwork, UNet, VectorNetwork
+    ),
+    "autoencoder": _by_name(PretrainedAutoencoder, SmallAutoencoder),
+    "symmetry": _by_name(
+        SymmetryGroup, Cyclic, Dihedral, Flip, Tetrahedral, Octahedral, Icosahedral, SO2, SO3
+    ),
+    "loss": _by_name(
+        ConstrainedScoreMatching, DenoisingScoreMatching, DiceScoreMatching, ImplicitScoreMatching
+    ),
+    "condition": _by_name(Classes, Image, Vector),
 }
 
 
@@ -66,6 +108,7 @@ def load(
     symmetry: SymmetryGroup | None = None,
     loss: Loss | None = None,
     condition: Condition | None = None,
+    autoencoder: Autoencoder | None = None,
 ) -> ScoreModel:
     """The model that `model.save` wrote, on the CPU.
 
@@ -80,9 +123,11 @@ def load(
         "symmetry": symmetry,
         "loss": loss,
         "condition": condition,
+        "autoencoder": autoencoder,
     }
     try:
-        model = ScoreModel(**{role: _build(role, described[role], given[role]) for role in given})
+        parts = {role: _build(role, described.get(role), given[role]) for role in given}
+        model = ScoreModel(**parts, by=described.get("by"))
         if tensors["_calibrated"].dtype == torch.float64:
             model.double()
         model.load_state_dict(tensors)

@@ -14,6 +14,7 @@ from .sde import Brownian, Field, Perturbed, Process
 from .tensors import Noise, per_row, take, tile
 
 _SMALL_NOISE = 0.25  # of a region's feature size
+_MASK_SHARPNESS = 10
 _RESCALE_EVERY = 250  # batches; often enough to matter in a run of a few thousand
 
 
@@ -158,6 +159,47 @@ class ConstrainedScoreMatching(DenoisingScoreMatching):
         summed = ((shares * pulls).sum(0) / sigma[:, None]).view_as(target)
         small = per_row(sigma < _SMALL_NOISE * domain.feature_size, target)
         return Perturbed(state, summed.where(small, target), weight)
+
+
+class DiceScoreMatching(Loss):
+    """For masks: denoising, plus `weight` x (1 - the soft Dice overlap of estimate and mask).
+
+    The term makes a sparse mask count for more, and so moves the model off the data's true law.
+    """
+
+    def __init__(self, weight: float = 0.5) -> None:
+        if not weight >= 0:
+            raise ValueError(f"weight must not be negative, got {weight!r}")
+        self.weight = weight
+
+    def require_suits(self, process: Process) -> None:
+        process.require_gaussian("DiceScoreMatching")
+
+    def settings(self) -> dict[str, Any]:
+        return {"weight": self.weight}
+
+    def __call__(
+        self,
+        process: Process,
+        field: Field,
+        x0: Tensor,
+        t: Tensor,
+        noise: Noise,
+        condition: Tensor | None,
+        blur: Tensor,
+    ) -> Tensor:
+        state, target, weight = process.perturb(x0, t, noise, condition, blur)
+        score = field(state, t, condition)
+        denoising = (score - target).square().flatten(1).mean(1) * weight
+        low, high = x0.aminmax()
+        mask, estimate = (
+            ((each - low) / (high - low).clamp(min=1e-6)).flatten(1)
+            for each in (x0, process.denoise(state.x, score, t, condition))
+        )
+        estimate = (_MASK_SHARPNESS * (estimate - 0.5)).sigmoid()
+        dice = (2 * (estimate * mask).sum(1) + 1) / (estimate.sum(1) + mask.sum(1) + 1)
+        # An error in the estimate counts for this much in the denoising loss too.
+        return denoising + self.weight * (1 - dice) / (1 + t**2)
 
 
 class ImplicitScoreMatching(_ScoreMatching, nn.Module):

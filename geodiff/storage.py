@@ -35,10 +35,10 @@ def replacing(path: PathLike) -> Iterator[Any]:
         partial.unlink(missing_ok=True)
 
 
-def describe(part: Any) -> dict[str, Any] | None:
+def describe(part: Any) -> Any:
     """A part's class and settings. A class from outside the library leaves only its name."""
-    if part is None:
-        return None
+    if part is None or isinstance(part, str):
+        return part
     kind = type(part)
     if kind.__module__.startswith("geodiff.") and (settings := part.settings()) is not None:
         if "factors" in settings:

@@ -9,13 +9,14 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from .manifolds import Angles, Domain, FreeVectors
-from .manifolds.layout import each_coordinate, mask_of
+from .manifolds.layout import each_coordinate, is_image, mask_of
 from .manifolds.torus import wrap
 from .tensors import Noise
 
 _MOST_VALUES = 300_000  # coordinates searched for the spacing between neighbours
 _QUERIES = 2000
 _EVEN_GAP = 0.15  # of a lattice's spacing; uniform points have about 0.5
+_FINEST_SHADE = 0.02  # of the spread; about one step of 8 bits
 _FINEST_FLOAT32 = 2e-6  # about 30 steps of a float32 near 1
 
 
@@ -48,6 +49,7 @@ class Summary:
         count: How many training points there are; `points` may be a sample of them.
         conditional: Whether each comes with a condition, given which it may lie far sharper.
         copies: How many runs of equal length the points come in, one for each group element.
+        features: Each point's condition, as the network receives it.
     """
 
     points: Tensor
@@ -55,6 +57,7 @@ class Summary:
     count: int
     conditional: bool
     copies: int = 1
+    features: Tensor | None = None
 
     def some(self, n: int) -> Tensor:
         """About `n` of the points, in whole orbits."""
@@ -100,8 +103,16 @@ class Summary:
         return float(self._from_centre(self.points.flatten(1)).abs().max())
 
     @cached_property
+    def widest(self) -> float:
+        """The standard deviation along the first principal direction."""
+        offsets = self.offsets[self._rows]
+        return float(torch.linalg.matrix_norm(offsets, 2)) / len(offsets) ** 0.5
+
+    @cached_property
     def detail(self) -> float:
         """A length below any structure that these points can show."""
+        if is_image(self.domain.layout):  # where neighbours lie far apart, and say nothing
+            return max(self.spread * _FINEST_SHADE, _FINEST_FLOAT32)
         lengths = [self.spread / 200, max(self._thinnest(self._rows) / 10, self.spread * 1e-4)]
         if self._gaps is not None:
             gaps, count = self._gaps

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .manifolds import Domain, State
 from .manifolds.rows import per_row as per_row
@@ -92,6 +92,18 @@ def tile(values: Tensor | None, times: int) -> Tensor | None:
 def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
     """float32, unless its rounding at this magnitude would show against the spread."""
     return torch.float64 if (magnitude > 1000 * spread).any() else torch.float32
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Switch off dropout and its like for a while."""
+    modes = [(each, each.training) for each in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training
 
 
 @dataclass

@@ -4,19 +4,22 @@ Each check raises an `AssertionError` that starts with the name of what is wrong
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import geoopt
 import torch
 from torch import Tensor
 
-from .groups import SymmetryGroup
+from .groups import ContinuousGroup, SymmetryGroup
 from .manifolds import Domain, Product, State
+from .manifolds.layout import is_image
 from .manifolds.rows import row_lengths
 from .manifolds.sphere_series import log_area
 from .model import ScoreModel
+from .sde import Process, best_route
 from .summary import neighbour_tree
-from .symmetry import FrameAverage
+from .symmetry import Frames
 from .tensors import Noise, per_row
 
 _POINTS, _UNIFORM_POINTS = 200, 40_000
@@ -59,8 +62,17 @@ def check_group(group: SymmetryGroup) -> None:
     """Test that the group's matrices are orthogonal, distinct and closed under products."""
     matrices = group.matrices
     identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype)
-    _require(len(matrices) == group.order, "order", "is not the number of matrices")
     _require(_close(matrices @ matrices.mT, identity, 1e-6), "matrices", "are not orthogonal")
+    if isinstance(group, ContinuousGroup):
+        drawn = group.random(_UNIFORM_POINTS, Noise.seeded(0).generator)
+        _require(_close(drawn @ drawn.mT, identity, 1e-6), "random", "is not orthogonal")
+        moments = [
+            (each @ drawn).square().mean(0) + (each @ drawn).mean(0) for each in matrices[:2]
+        ]
+        even = all(_close(each, identity.mean() + 0 * each, 0.05) for each in moments)
+        _require(even and (drawn.det() > 0).all(), "random", "is not uniform over the rotations")
+        return
+    _require(len(matrices) == group.order, "order", "is not the number of matrices")
     flat = matrices.flatten(1)
     _require((torch.pdist(flat) > 1e-5).all(), "matrices", "hold an element twice")
     for element in matrices[Noise.seeded(0).permutation(len(matrices))[:16]]:
@@ -84,8 +96,9 @@ def check_equivariance(
     group = group or model.symmetry
     if group is None:
         raise ValueError("the model has no symmetry; name the group to test")
-    frames = FrameAverage(group, model.sde, model.condition).to(model.device)
-    x = model.sample(32, condition=condition, steps=4, seed=0)
+    frames = Frames(group, model.sde, model.condition).to(model.device)
+    count = 4 if is_image(model.domain.layout) else 32
+    x = model.sample(count, condition=condition, steps=4, seed=0)
     centre = x.new_tensor(group.centre or 0.0)
     orbit, turned = frames.action.orbit(x - centre) + centre, condition
     if frames.condition_action is not None:
@@ -100,6 +113,27 @@ def check_equivariance(
         worst = max(float(error.norm() / expected.norm()), worst)
         _require(worst <= tolerance, "score", f"is off by {worst:.2g} under {group!r}")
     return worst
+
+
+def check_drift(
+    process: Process,
+    domain: Domain,
+    group: SymmetryGroup,
+    *,
+    log_density: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> None:
+    """Test that an invariant law stays invariant under the process's drift f.
+
+    That holds if g^-1 f(g x) - f(x) is zero, or is a flow that leaves the law at that time alone.
+
+    Args:
+        log_density: That law, up to a constant, as a function of points and their times. By
+            default the prior stands in for it, which tests the last time only.
+    """
+    own = best_route(process, domain)
+    law = log_density or (lambda x, t: own.prior_log_prob(x, None))
+    breaks = Frames(group, own, None).breaks_symmetry(own, law, None)
+    _require(not breaks, "drift", f"does not preserve {group!r}")
 
 
 def _check_points(domain: Domain, x: Tensor, source: str) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .groups import Action
 from .manifolds import FreeVectors, Layout, Parts
-from .manifolds.layout import MOST_ANISOTROPY, leaves, mask_of
+from .manifolds.layout import MOST_ANISOTROPY, is_image, leaves, mask_of
 from .summary import without_outliers
 from .tensors import exact_dtype
 
@@ -16,7 +16,7 @@ from .tensors import exact_dtype
 class Units(nn.Module):
     """x = shift + scale * z, in float64, so that a large offset costs no digits.
 
-    All coordinates share the scale of the widest, except that a vector's much narrower columns,
+    All coordinates share the scale of the widest, except that much narrower columns or channels,
     which are likely in other units, are stretched to an eighth of its width. In a product, each
     flat factor has a scale of its own, and the other factors are left alone. A bounded domain
     chooses its own, whatever the data.
@@ -40,6 +40,13 @@ class Units(nn.Module):
         if action is not None:
             offset = (mean - self.centre).to(self.shift.device)
             mean = self.centre + action.orbit(offset).mean(0).cpu()
+        if is_image(self.layout):
+            # A network sees every pixel alike, so all of a channel's share their units.
+            pixels, mean = x.movedim(1, -1).flatten(0, 2), mean.mean((1, 2))
+            shift, scale = self._shift_and_scale(pixels, mean, turns=False)
+            self.shift.copy_(shift[:, None, None])
+            self.scale.copy_(scale[:, None, None])
+            return
         for places, leaf in flat:
             part = x.flatten(1)[:, places].view(-1, *leaf.shape)
             own_mean = mean.flatten()[places].view(leaf.shape)

@@ -19,6 +19,10 @@ class Action(nn.Module, ABC):
     def undo(self, v: Tensor) -> Tensor:
         """g^-1 v[g] for every element g."""
 
+    @abstractmethod
+    def turn(self, x: Tensor, elements: Tensor, *, back: bool = False) -> Tensor:
+        """Each row of `x` under the element at its own place in `elements`, or its inverse."""
+
 
 class FlatAction(Action):
     """One orthogonal matrix for each element, on flattened points of the given shape."""
@@ -31,13 +35,17 @@ class FlatAction(Action):
         self.register_buffer("matrices", matrices, persistent=False)
 
     def orbit(self, x: Tensor) -> Tensor:
-        return self._multiply("gij,...j->g...i", x)
+        return self._multiply("gij,...j->g...i", x, self.matrices)
 
     def undo(self, v: Tensor) -> Tensor:
-        return self._multiply("gji,g...j->g...i", v)
+        return self._multiply("gji,g...j->g...i", v, self.matrices)
 
-    def _multiply(self, equation: str, x: Tensor) -> Tensor:
-        flat = torch.einsum(equation, self.matrices.to(x.dtype), x.flatten(-len(self.shape)))
+    def turn(self, x: Tensor, elements: Tensor, *, back: bool = False) -> Tensor:
+        matrices = self.matrices[elements]
+        return self._multiply("gij,g...j->g...i", x, matrices.mT if back else matrices)
+
+    def _multiply(self, equation: str, x: Tensor, matrices: Tensor) -> Tensor:
+        flat = torch.einsum(equation, matrices.to(x.dtype), x.flatten(-len(self.shape)))
         return flat.unflatten(-1, self.shape)
 
 
@@ -90,8 +98,15 @@ class PixelAction(Action):
         return x.flatten(-2)[..., self.sources].movedim(-2, 0).unflatten(-1, x.shape[-2:])
 
     def undo(self, v: Tensor) -> Tensor:
-        targets = self.targets.view(len(v), *[1] * (v.ndim - 3), -1)
-        return v.flatten(-2).take_along_dim(targets, -1).view_as(v)
+        return _gather_pixels(v, self.targets)
+
+    def turn(self, x: Tensor, elements: Tensor, *, back: bool = False) -> Tensor:
+        return _gather_pixels(x, (self.targets if back else self.sources)[elements])
+
+
+def _gather_pixels(x: Tensor, places: Tensor) -> Tensor:
+    places = places.view(len(x), *[1] * (x.ndim - 3), x.shape[-2:].numel())
+    return x.flatten(-2).take_along_dim(places, -1).view(x.shape)
 
 
 def _frame_about(axis: list[float]) -> Tensor:

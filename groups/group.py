@@ -47,7 +47,8 @@ class SymmetryGroup:
         return SymmetryGroup(products_of(generators), **placement)
 
     @property
-    def order(self) -> int:
+    def order(self) -> float:
+        """The number of elements."""
         return len(self.matrices)
 
     def settings(self) -> dict[str, Any]:

@@ -73,6 +73,11 @@ class Parts(_Coordinates):
 Layout = Vectors | Angles | Parts
 
 
+def is_image(layout: Layout) -> bool:
+    """Whether points are pictures: (channels, height, width)."""
+    return isinstance(layout, Vectors) and len(layout.shape) == 3
+
+
 def leaves(layout: Layout, start: int = 0) -> list[tuple[slice, Layout]]:
     """The plain layouts within `layout`, with their places in a flattened point."""
     if not isinstance(layout, Parts):

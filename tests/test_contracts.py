@@ -50,6 +50,8 @@ DOMAINS = [
     Interval(),
 ]
 GROUPS = [
+    gd.SO2(),
+    gd.SO3(),
     gd.Flip(),
     gd.Tetrahedral(),
     gd.Octahedral(),
@@ -74,7 +76,11 @@ def test_nothing_exported_escapes_the_contracts():
     exported = {getattr(m, name) for m in (gd, gd.manifolds, gd.groups) for name in m.__all__}
     classes = {each for each in exported if isinstance(each, type)}
     bound = {each for each in classes if issubclass(each, gd.Domain | gd.SymmetryGroup)}
-    assert bound - {type(each) for each in DOMAINS + GROUPS} == {gd.Domain, gd.manifolds.Region}
+    assert bound - {type(each) for each in DOMAINS + GROUPS} == {
+        gd.Domain,
+        gd.manifolds.Region,
+        gd.groups.ContinuousGroup,
+    }
 
 
 def planted(**methods):

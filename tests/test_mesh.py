@@ -11,8 +11,8 @@ from truth import kl, quick_fit, seeded, shaken
 
 import geodiff as gd
 from geodiff.data.distributions import Bumps, VertexDensity
-from geodiff.kernel_sums import by_blocks, by_keops
 from geodiff.manifolds.mesh import laplacian
+from geodiff.metrics.kernel_sums import by_blocks, by_keops
 
 
 def test_a_flat_sheet_reflects_as_a_box():

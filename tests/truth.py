@@ -89,3 +89,26 @@ def shaken(model):
         for parameter in model.parameters():
             parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
     return model
+
+
+def blobs(n, channels, side, seed=0):
+    """Images from 0 to 1, each with one bright spot in its upper half."""
+    places = torch.rand(2, n, channels, 1, 1, generator=torch.Generator().manual_seed(seed))
+    axis = torch.linspace(0, 1, side)
+    return (-30 * ((axis[:, None] - places[0] / 2) ** 2 + (axis - places[1]) ** 2)).exp()
+
+
+def image_error(model, *, mirror):
+    """How far the score is, relatively, from following a quarter turn and perhaps a mirror."""
+
+    def turned(x):
+        return x.mT if mirror else x.rot90(1, (-2, -1))
+
+    x, sigma = torch.rand(2, *model.domain.shape, generator=seeded()), torch.tensor([0.05, 1.0])
+    expected = turned(model.score(x, sigma))
+    return float(
+        (
+            (model.score(turned(x), sigma) - expected).flatten(1).norm(dim=1)
+            / expected.flatten(1).norm(dim=1)
+        ).max()
+    )

@@ -1,5 +1,25 @@
 """Networks. Any module that maps (x, sigma) or (x, sigma, condition) to sigma x score will do."""
 
+from .autoencoders import Autoencoder, PretrainedAutoencoder, SmallAutoencoder
+from .denoiser import Denoiser, Preconditioned
+from .network import Network
 from .point_network import PointNetwork
+from .pretrained import DiffusersDenoiser
+from .steerable import SteerableUNet, SteerableVectorNetwork
+from .unet import UNet
+from .vector_network import VectorNetwork
 
-__all__ = ["PointNetwork"]
+__all__ = [
+    "Autoencoder",
+    "Denoiser",
+    "DiffusersDenoiser",
+    "Network",
+    "PointNetwork",
+    "Preconditioned",
+    "PretrainedAutoencoder",
+    "SmallAutoencoder",
+    "SteerableUNet",
+    "SteerableVectorNetwork",
+    "UNet",
+    "VectorNetwork",
+]

@@ -13,15 +13,16 @@ from ..manifolds.layout import each_coordinate
 from ..manifolds.torus import WrappedNormalKernel, wrap
 from ..summary import Summary
 from .features import SHARP_FADE, SMOOTH_FADE, FourierFeatures, GridFeatures
+from .layers import NOISE_WAVES, linear, noise_waves
+from .network import Network
 
-_NOISE_WAVES = 8
 _GAUSSIAN_REACH = 6  # standard deviations; a pull that kept growing would let one outlier rule
 _FEW_ANGLES = 16  # more than the hidden layers can follow one by one
 _FINEST_CELL = 6.5  # in units of the least noise
 _SATURATION = 4  # standard deviations, past which a point's offset stops growing as an input
 
 
-class PointNetwork(nn.Module):
+class PointNetwork(Network):
     """A residual network on multi-scale features, which predicts sigma x score.
 
     The output is a learned vector plus a learned multiple of the offset from the data's centre.
@@ -45,7 +46,6 @@ class PointNetwork(nn.Module):
 
     centre: Tensor
     spreads: Tensor
-    waves: Tensor
     free: Tensor
     angles: Tensor
 
@@ -99,15 +99,14 @@ class PointNetwork(nn.Module):
                 "angles" in kinds,
                 generator,
             )
-        context = 2 * _NOISE_WAVES + condition_size
+        context = 2 * NOISE_WAVES + condition_size
         features = size + len(self.angles) + 2 * frequencies + grid_levels * grid_channels
-        self.entry = _linear(features + context, width, generator)
-        self.modulation = _linear(context, width, None)
-        self.layers = nn.ModuleList(_linear(width, width, generator) for _ in range(depth))
-        self.exit = _linear(width, 2 * size, None)
+        self.entry = linear(features + context, width, generator)
+        self.modulation = linear(context, width, None)
+        self.layers = nn.ModuleList(linear(width, width, generator) for _ in range(depth))
+        self.exit = linear(width, 2 * size, None)
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spreads", torch.ones(size))
-        self.register_buffer("waves", torch.arange(1, _NOISE_WAVES + 1) / 4, persistent=False)
         self._span(broadest=1.0, narrowest=0.03, sigma_min=2e-3)
 
     @classmethod
@@ -141,10 +140,8 @@ class PointNetwork(nn.Module):
 
     def forward(self, x: Tensor, sigma: Tensor, condition: Tensor | None = None) -> Tensor:
         offset = (x.flatten(1) - self.centre).T.contiguous()
-        phase = (sigma / self.spreads.max()).log() * self.waves[:, None]
-        context = torch.cat(
-            [phase.sin(), phase.cos(), *([] if condition is None else [condition.T])]
-        )
+        waves = noise_waves(sigma / self.spreads.max())
+        context = waves if condition is None else torch.cat([waves, condition.T])
 
         features = [context, self.fourier(offset, sigma)]
         if self.grid is not None:
@@ -176,13 +173,3 @@ class PointNetwork(nn.Module):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         return dict(self._settings)
-
-
-def _linear(inputs: int, outputs: int, generator: torch.Generator | None) -> nn.Linear:
-    """Drawn from `generator`, so that torch's global one is left alone, or zero without one."""
-    layer = nn.Linear(inputs, outputs, device="meta")
-    weight = torch.zeros(outputs, inputs)
-    if generator is not None:
-        weight.uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
-    layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(outputs))
-    return layer

@@ -4,10 +4,12 @@ None touches pyplot. To show a picture in a window, or to place several, pass yo
 """
 
 from .export import write_ply
+from .grids import images
 from .pictures import density, ramachandran, samples, score_field, training_curve, values
 
 __all__ = [
     "density",
+    "images",
     "ramachandran",
     "samples",
     "score_field",

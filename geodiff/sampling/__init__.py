@@ -1,16 +1,21 @@
 """From a process and a field to samples and likelihoods."""
 
+from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .likelihood import log_likelihood
 from .loop import Dynamics, Sampler, integrate
 from .samplers import RK4, Euler, EulerMaruyama, Heun, Langevin, as_sampler
 
 __all__ = [
+    "DDIM",
+    "DDPM",
     "RK4",
     "Dynamics",
     "Euler",
     "EulerMaruyama",
     "Heun",
+    "Hybrid",
     "Langevin",
+    "Multistep",
     "Sampler",
     "as_sampler",
     "integrate",

@@ -37,6 +37,16 @@ class Dynamics:
         trail = follow(self.process.domain, state, *legs)
         return carry_back(self.process.domain, trail, self.drift(trail[-1].state, t))
 
+    def denoise(self, state: State, t: Tensor) -> tuple[Tensor, Tensor]:
+        """The state as data plus noise of size `t`, and the mean of that data."""
+        process, times = self.process, t.expand(len(state.x))
+        clean = process.denoise(state.x, self.score(state, t), times, self.condition)
+        return process.network_input(state.x, times, self.condition), clean
+
+    def place(self, noisy: Tensor, t: Tensor) -> State:
+        """The state that stands for this data plus noise of size `t`."""
+        return State(self.process.place(noisy, t.expand(len(noisy)), self.condition))
+
     def move(self, state: State, *legs: Tensor) -> State:
         return follow(self.process.domain, state, *legs)[-1].state
 
@@ -55,6 +65,10 @@ class Sampler(ABC):
     order: int
     steps_per_decade: int
 
+    def times(self, process: Process, steps: int, like: Tensor) -> Tensor:
+        """The `steps` + 1 times to pass through, from the prior's to the data's."""
+        return process.time(torch.linspace(1, 0, steps + 1, dtype=like.dtype, device=like.device))
+
     @abstractmethod
     def step(
         self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
@@ -65,8 +79,7 @@ class Sampler(ABC):
 @torch.no_grad()
 def integrate(dynamics: Dynamics, sampler: Sampler, state: State, steps: int) -> State:
     """Carry `state` from the prior's time to the data's."""
-    progress = torch.linspace(1, 0, steps + 1, dtype=state.x.dtype, device=state.x.device)
     carry = None
-    for t, t_next in pairwise(dynamics.process.time(progress)):
+    for t, t_next in pairwise(sampler.times(dynamics.process, steps, state.x)):
         state, carry = sampler.step(dynamics, state, t, t_next, carry)
     return state

@@ -1,11 +1,13 @@
 """The steps of the reverse SDE, of the probability-flow ODE and of Langevin correction."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from ..manifolds import State
 from ..manifolds.domain import require_count
+from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .loop import Dynamics, Sampler
 
 
@@ -105,12 +107,17 @@ class Langevin(Sampler):
         return state, carry
 
 
-_BY_NAME: dict[str, type[Sampler]] = {
+_BY_NAME: dict[str, Callable[[], Sampler]] = {
     "euler": Euler,
     "heun": Heun,
     "rk4": RK4,
     "sde": EulerMaruyama,
     "langevin": Langevin,
+    "ddim": DDIM,
+    "ddpm": DDPM,
+    "multistep": Multistep,
+    "multistep_sde": lambda: Multistep(eta=1.0),
+    "hybrid": Hybrid,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..manifolds import Domain, FreeVectors, State
+from ..manifolds import Domain, FreeVectors
 from ..summary import Summary
 from ..tensors import Noise, per_row
 from .process import Perturbed, Process, base_log_prob, sample_base
@@ -54,6 +54,10 @@ class Brownian(Process):
     def mixing_length(self) -> Tensor | float | None:
         """The noise that leaves exp(-1/2) of the slowest mode, or None if there is no limit law."""
         return self.domain.mixing_length if self.domain.compact else None
+
+    @property
+    def gaussian(self) -> bool:
+        return isinstance(self.domain.layout, FreeVectors) and self.mixing_length is None
 
     def _require_suits(self, domain: Domain) -> None:
         if not domain.has_exact_kernel:
@@ -112,8 +116,8 @@ class Brownian(Process):
         draws = noise.normal(*x0.shape).to(x0.dtype)
         x, score = self.domain.heat_kernel.perturb(x0, torch.hypot(t, blur), draws)
         signal = self.signal(t)
-        shrink = per_row(signal, x)
-        return Perturbed(self.domain.locate(x * shrink), score / shrink, (t * signal) ** 2)
+        state = self.domain.locate(self.place(x, t, condition))
+        return Perturbed(state, score / per_row(signal, x), (t * signal) ** 2)
 
     def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
         return sample_base(self.domain, self.prior_std, n, noise)
@@ -123,21 +127,3 @@ class Brownian(Process):
 
     def settings(self) -> dict[str, Any] | None:
         return {"sigma_min": self.sigma_min, "sigma_max": self.sigma_max}
-
-
-class VariancePreserving(Brownian):
-    """The Ornstein-Uhlenbeck process in flat space: x_t = (x_0 + t noise) / sqrt(1 + t^2)."""
-
-    def on(self, domain: Domain) -> Self:
-        if not isinstance(domain.layout, FreeVectors):
-            raise ValueError(
-                f"VariancePreserving shrinks points toward 0, which takes them off {domain!r}; "
-                "use Brownian"
-            )
-        return super().on(domain)
-
-    def signal(self, t: Tensor) -> Tensor:
-        return (1 + t**2).rsqrt()
-
-    def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
-        return -per_row(t / (1 + t**2), state.x) * state.x

@@ -44,6 +44,12 @@ class Process(nn.Module, ABC):
     standardises = True  # whether free coordinates are shifted and scaled before they are diffused
     draws = 1  # how many rows `perturb` gives for each that it is given
     lookahead = 1  # how many batches it pays to perturb at once
+    sampler = "rk4"  # the default
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether time is sigma, and `network_input` is the data plus Gaussian noise that large."""
+        return False
 
     @property
     def step_cost(self) -> int:
@@ -81,6 +87,10 @@ class Process(nn.Module, ABC):
         """The time below which this `share` of the training rows fall."""
         return self.time(share)
 
+    def levels(self, steps: int, like: Tensor) -> Tensor:
+        """The times, from the prior's down, at which a sampler that denoises calls the network."""
+        return self.time(torch.linspace(1, 0, steps, dtype=like.dtype, device=like.device))
+
     @abstractmethod
     def sigma(self, t: Tensor) -> Tensor:
         """The standard deviation of the noise at time `t`, relative to the data left in it."""
@@ -108,6 +118,21 @@ class Process(nn.Module, ABC):
     def network_input(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         """`x` as data plus noise of size `sigma(t)`, with any shrinking or pull undone."""
         return self.as_seen(x / per_row(self.signal(t), x))
+
+    def place(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
+        """Where the process has the data plus noise `x` at time `t`."""
+        return x * per_row(self.signal(t), x)
+
+    def denoise(self, x: Tensor, score: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
+        """The mean of the data given `x`, by Tweedie's formula, if the process is `gaussian`."""
+        return self.network_input(x, t, condition) + per_row(t**2 * self.signal(t), x) * score
+
+    def require_gaussian(self, user: str) -> None:
+        if not self.gaussian:
+            raise ValueError(
+                f"{user} needs Gaussian noise in flat space, which {type(self).__name__} on "
+                f"{self.domain!r} does not give"
+            )
 
     def score_scale(self, t: Tensor) -> Tensor:
         """The size of a typical score, by which the network's output is multiplied."""

@@ -1,6 +1,7 @@
 """The one training loop, and its parts."""
 
+from .autoencoding import fit_autoencoder
 from .fitting import fit
 from .history import DivergedError, History
 
-__all__ = ["DivergedError", "History", "fit"]
+__all__ = ["DivergedError", "History", "fit", "fit_autoencoder"]

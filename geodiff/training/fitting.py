@@ -1,21 +1,24 @@
 """`fit`: from the user's arguments to a run."""
 
 import math
-import time
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..manifolds.domain import require_count
+from ..manifolds.layout import is_image
 from ..model import ScoreModel
 from ..tensors import Noise
 from .history import History
 from .rows import as_training_rows, split
-from .run import Budget, Run
+from .run import Budget
+from .score_run import ScoreRun
 from .smoothing import smoothed_from_the_start
 
 _BATCH_ROWS, _BATCH_VALUES = 2048, 2**16
+_BATCH_IMAGES, _BATCH_PIXELS = 32, 12_544
+_GPU_BATCH_FACTOR = 8
 _FEWEST_STEPS, _MOST_STEPS = 600, 3000
 
 
@@ -29,7 +32,7 @@ def fit(
     seconds: float | None = None,
     validation: Any = None,
     batch_size: int | None = None,
-    learning_rate: float = 0.01,
+    learning_rate: float | None = None,
     seed: int | None = 0,
     device: torch.device | str | None = None,
     progress: bool = True,
@@ -43,10 +46,12 @@ def fit(
         steps: A budget of optimiser steps.
         seconds: A budget of time. With both, the nearer one ends the run. With neither, the
             length follows from the data, and the run stops early once it overfits.
-        validation: The fraction to hold out (by default a tenth, up to 16,384 points; 0 for
-            none), or your own held-out points, or a tuple (points, conditions[, weights]).
+        validation: The fraction to hold out (by default a tenth, up to 16,384 points or 256
+            images; 0 for none), or your own held-out points, or a tuple (points, conditions[,
+            weights]).
         batch_size: Points in a step.
-        learning_rate: The peak. It falls linearly to zero over the budget.
+        learning_rate: The peak, by default 0.01 unless the network names its own. It falls
+            linearly to zero over the budget.
         seed: Of the split, the batches and the noise.
         device: By default a GPU if there is one. The model stays there.
         progress: Whether to show a progress bar.
@@ -54,34 +59,42 @@ def fit(
     Raises:
         DivergedError: If the loss blows up. The model keeps its best weights from before.
     """
-    started = time.perf_counter()
-    for name, value in (("seconds", seconds), ("learning_rate", learning_rate)):
-        if value is not None and not 0 < value < math.inf:
-            raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    budget = Budget.of(steps, seconds)
     rows = as_training_rows(model, "data", data, condition, weights)
     train, held_out = split(model, rows, validation, seed)
-    step_limit = math.inf if steps is None else require_count("steps", steps)
-    if batch_size is None:
-        network_rows = min(_BATCH_ROWS, _BATCH_VALUES // train.points[0].numel())
-        batch_size = max(16, network_rows // (model.copies * model.sde.draws))
+    move_to(model, device)
+    batch_size = _default_batch(model) if batch_size is None else batch_size
     batch_size = require_count("batch_size", batch_size)
+    continued = model.calibrated
+    if not continued:
+        telling = train[train.weights >= train.weights.mean() / 100].some()
+        model.calibrate_rows(telling.points, telling.conditions)
+    if budget.flexible:
+        budget.steps = _default_steps(model, len(train))
+    held_out = None if held_out is None else held_out.encoded(model)
+    noise = Noise.seeded(seed, model.device)
+    run = ScoreRun(model, train.encoded(model), held_out, batch_size, noise)
+    if continued:
+        _require_same_scale(model, run.train.some().points)
+        run.offer_current_weights()
+    rate = model.traits.learning_rate if learning_rate is None else learning_rate
+    return run.until(budget, rate, progress)
 
+
+def move_to(model: ScoreModel, device: torch.device | str | None) -> None:
+    """By default to a GPU, if there is one and the model is on the CPU."""
     if device is None and model.device.type == "cpu" and torch.cuda.is_available():
         device = "cuda"
     model.to(model.device if device is None else device)
-    continued = model.calibrated
-    if not continued:
-        telling = train[train.weights >= train.weights.mean() / 100]
-        model.calibrate_rows(telling.points, telling.conditions)
-    if flexible := steps is None and seconds is None:
-        step_limit = _default_steps(model, len(train))
-    budget = Budget(step_limit, seconds or math.inf, flexible, called=started)
-    held_out = None if held_out is None else held_out.encoded(model)
-    run = Run(model, train.encoded(model), held_out, batch_size, Noise.seeded(seed, model.device))
-    if continued:
-        _require_same_scale(model, run.train.points)
-        run.offer_current_weights()
-    return run.until(budget, learning_rate, progress)
+
+
+def _default_batch(model: ScoreModel) -> int:
+    shape = model.sde.domain.shape
+    copies = model.sde.draws * (model.copies if model.way.averages_in_training else 1)
+    if is_image(model.domain.layout):
+        images = max(4, min(_BATCH_PIXELS // math.prod(shape[1:]), _BATCH_IMAGES) // copies)
+        return images * (1 if model.device.type == "cpu" else _GPU_BATCH_FACTOR)
+    return max(16, min(_BATCH_ROWS, _BATCH_VALUES // math.prod(shape)) // copies)
 
 
 def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
@@ -93,6 +106,8 @@ def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
 
 
 def _default_steps(model: ScoreModel, rows: int) -> int:
+    if is_image(model.domain.layout):
+        return _MOST_STEPS
     # With no smoothing, a run does best if it has cooled down by the time it would overfit.
     steps = (45 if smoothed_from_the_start(model) else 27) * math.sqrt(rows)
     return min(max(round(steps), _FEWEST_STEPS), _MOST_STEPS // model.sde.step_cost)

@@ -1,6 +1,6 @@
 """The running average of the weights, and the best that it has been."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -12,9 +12,9 @@ _HORIZON = 0.05  # the average reaches back over this share of the steps so far
 class WeightKeeper:
     """Follows a module through training. Buffers are not averaged, but are kept with the best."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, trained: Iterable[nn.Parameter]) -> None:
         self.module = module
-        self.live = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.live = [parameter for parameter in trained if parameter.requires_grad]
         self.average = [parameter.detach().clone() for parameter in self.live]
         self.last_step = 0
         self.least_losses: Tensor | None = None

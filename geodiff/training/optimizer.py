@@ -15,12 +15,12 @@ _MATRIX_DECAY, _TENSOR_DECAY = 0.1, 0.3
 
 
 class Soap:
-    """The optimiser. Small matrices get SOAP, and all other parameters AdamW."""
+    """The optimiser. Small matrices and kernels get SOAP, and all other parameters AdamW."""
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         matrices, others = defaultdict(list), defaultdict(list)
         for parameter in parameters:
-            if parameter.ndim == 2 and max(parameter.shape) <= _LARGEST_ROTATED_SIDE:
+            if parameter.ndim in (2, 4) and max(parameter.shape) <= _LARGEST_ROTATED_SIDE:
                 matrices[parameter.shape, parameter.dtype].append(parameter)
             else:
                 others[_TENSOR_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
@@ -67,39 +67,46 @@ class _Plain:
 
 
 class _Rotated:
-    """Matrices of one shape, updated as a stack."""
+    """Matrices or kernels of one shape, updated as a stack, with a basis for each of their axes."""
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
         first = parameters[0]
-        self.mean = first.new_zeros(len(parameters), *first.shape)
+        sides = [*first.shape[:2], *([first.shape[2:].numel()] * (first.shape[2:].numel() > 1))]
+        self.mean = first.new_zeros(len(parameters), *sides)
         self.variance = torch.zeros_like(self.mean)
-        self.bases = [torch.eye(n).to(first).repeat(len(parameters), 1, 1) for n in first.shape]
+        self.bases = [torch.eye(n).to(first).repeat(len(parameters), 1, 1) for n in sides]
         self.covariances = [torch.zeros_like(basis) for basis in self.bases]
         self.steps = 0
 
     def step(self, gradients: list[Tensor], learning_rate: float) -> None:
         self.steps += 1
-        gradient = torch.stack(gradients)
+        gradient = torch.stack(gradients).reshape(self.mean.shape)
         self.mean.lerp_(gradient, 1 - _MOMENTUM)
-        self.covariances[0].baddbmm_(gradient, gradient.mT, beta=_COVARIANCE_MEMORY)
-        self.covariances[1].baddbmm_(gradient.mT, gradient, beta=_COVARIANCE_MEMORY)
+        for axis, covariance in enumerate(self.covariances, 1):
+            rows = gradient.movedim(axis, 1).flatten(2)
+            covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY)
         if self.steps % _REFRESH_EVERY == 0 or self.steps in _EARLY_REFRESHES:
             self._refresh()
-        left, right = self.bases
-        self.variance.lerp_((left.mT @ gradient @ right).square_(), 1 - _VARIANCE_MEMORY)
-        updates = (
-            left @ (left.mT @ self.mean @ right / (self.variance.sqrt() + _EPSILON)) @ right.mT
-        )
+        self.variance.lerp_(_rotate(gradient, self.bases).square_(), 1 - _VARIANCE_MEMORY)
+        updates = _rotate(self.mean, self.bases) / (self.variance.sqrt() + _EPSILON)
+        updates = _rotate(updates, [basis.mT for basis in self.bases])
         unbias = (1 - _VARIANCE_MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
         for parameter, update in zip(self.parameters, updates, strict=True):
             parameter.mul_(1 - learning_rate * _MATRIX_DECAY)
-            parameter.add_(update, alpha=-learning_rate * unbias)
+            parameter.add_(update.reshape(parameter.shape), alpha=-learning_rate * unbias)
 
     def _refresh(self) -> None:
         old, self.bases = self.bases, [_eigenvectors(each) for each in self.covariances]
-        left, right = ((a.mT @ b).square() for a, b in zip(old, self.bases, strict=True))
-        self.variance = left.mT @ self.variance @ right
+        overlaps = [(a.mT @ b).square() for a, b in zip(old, self.bases, strict=True)]
+        self.variance = _rotate(self.variance, overlaps)
+
+
+def _rotate(stack: Tensor, bases: list[Tensor]) -> Tensor:
+    """Each axis times its own matrix. Each in turn goes to the back, so they end in order."""
+    for basis in bases:
+        stack = (stack.flatten(2).mT @ basis).view(len(stack), *stack.shape[2:], -1)
+    return stack
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

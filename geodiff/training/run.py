@@ -1,20 +1,21 @@
 """The one training loop."""
 
+import math
 import time
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..model import ScoreModel
-from ..tensors import Noise, take
+from ..manifolds.domain import require_count
+from ..tensors import Noise, evaluating
 from .history import DivergedError, History
 from .keeper import WeightKeeper
 from .optimizer import Soap
-from .rows import Rows
-from .smoothing import ClassSmoothing, Smoothing, fit_smoothing, smoothed_from_the_start
+from .rows import AnyRows, Rows
 
 _WARM_UP_STEPS = 20
 _FEWEST_TIMED_STEPS = 10  # so that a model never comes back untrained
@@ -35,6 +36,16 @@ class Budget:
     called: float
     set_up: float = 0.0  # seconds that had gone before the first step
 
+    @classmethod
+    def of(cls, steps: int | None, seconds: float | None) -> "Budget":
+        """From the user's limits, starting now. With neither, the steps are yet to be set."""
+        if seconds is not None and not 0 < seconds < math.inf:
+            raise ValueError(f"seconds must be positive and finite, got {seconds!r}")
+        most = math.inf if steps is None else require_count("steps", steps)
+        return cls(
+            most, seconds or math.inf, steps is None and seconds is None, time.perf_counter()
+        )
+
     def elapsed(self) -> float:
         return time.perf_counter() - self.called
 
@@ -44,25 +55,33 @@ class Budget:
         return min(1.0, max(step / self.steps, min(time_share, step / _FEWEST_TIMED_STEPS)))
 
 
-class Run:
-    """Trains a calibrated model on rows in its own units."""
+class Run(ABC):
+    """Trains a module on rows whose weights lie on its device."""
 
     def __init__(
-        self, model: ScoreModel, train: Rows, held_out: Rows | None, batch_size: int, noise: Noise
+        self,
+        module: nn.Module,
+        train: AnyRows,
+        held_out: Rows | None,
+        batch_size: int,
+        noise: Noise,
     ) -> None:
-        self.model, self.train, self.held_out = model, train, held_out
+        self.module, self.train, self.held_out = module, train, held_out
         self.batch_size, self.noise = batch_size, noise
         self.shares = train.weights.cumsum(0) / train.weights.sum()
         self.history = History()
         self.step = self.setbacks = 0
+        self.changed_at = 0  # the step at which the objective last changed
         self.batch_losses = self._batch_losses()
-        self.smoothing: Smoothing | ClassSmoothing | None = None
-        self.smoothing_since: int | None = None
-        if smoothed_from_the_start(model):
-            self._start_smoothing()
-        model.sde.match_prior(self._draw_for_prior)
-        self.keeper = WeightKeeper(model)
+        self._prepare()
+        self.keeper = WeightKeeper(module, self._trained())
         self.optimizer = Soap(self.keeper.live)
+
+    def _prepare(self) -> None:  # noqa: B027
+        """Set up what the first snapshot of the module must hold."""
+
+    def _trained(self) -> Iterable[nn.Parameter]:
+        return self.module.parameters()
 
     def offer_current_weights(self) -> None:
         """Let what the model has learned before compete with what follows."""
@@ -71,6 +90,8 @@ class Run:
 
     def until(self, budget: Budget, learning_rate: float, progress: bool) -> History:
         """Train, and leave the model with the best weights even if interrupted."""
+        if not 0 < learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive and finite, got {learning_rate!r}")
         layout = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
         try:
             with (
@@ -78,11 +99,11 @@ class Run:
                 torch.enable_grad(),
                 self.noise.lent_to_torch(),
             ):
-                self.model.train()
+                self.module.train()
                 self._loop(budget, learning_rate, bar)
         finally:
             self.keeper.restore_best()
-            self.model.eval()
+            self.module.eval()
         return self.history
 
     def _loop(self, budget: Budget, learning_rate: float, bar: tqdm) -> None:
@@ -111,31 +132,27 @@ class Run:
             if spent == 1 or (budget.flexible and self._stalled()):
                 return
 
-    def _draw(self, shares: Tensor, batches: int, size: int) -> tuple[Tensor, Tensor]:
-        """The rows of some batches, by their cumulative `shares`, and how far to spread each."""
-        # Evenly spaced draws meet each row as often as its weight says, with least variance.
-        marks = torch.arange(size, dtype=torch.float64, device=self.model.device)
-        marks = (marks + self.noise.uniform(batches, size)) / size
-        rows = torch.searchsorted(shares[:-1], marks.flatten().clamp(min=1e-300))
-        if self.smoothing is None:
-            return rows, self.train.points.new_zeros(len(rows))
-        return rows, self.smoothing.draw(rows, self.noise)
+    @abstractmethod
+    def losses(self, rows: Rows, noise: Noise) -> Tensor:
+        """The loss of each of some rows."""
 
-    def _draw_for_prior(self, label: int, n: int) -> tuple[Tensor, Tensor] | None:
-        labels = self.train.conditions
-        totals = (self.train.weights * (labels is None or labels == label)).cumsum(0)
-        if not totals[-1]:
-            return None
-        rows, blur = self._draw(totals / totals[-1], 1, n)
-        return self.train.points[rows], blur
+    def _chunks(self, n: int) -> Iterator[slice]:
+        return (slice(start, start + self.batch_size) for start in range(0, n, self.batch_size))
+
+    def _overfitting(self) -> None:  # noqa: B027
+        """Called when the held-out loss has turned up."""
+
+    def _draw_rows(self, shares: Tensor, batches: int, size: int) -> Tensor:
+        """The rows of some batches, by their cumulative `shares`."""
+        # Evenly spaced draws meet each row as often as its weight says, with least variance.
+        marks = torch.arange(size, dtype=torch.float64, device=shares.device)
+        marks = (marks + self.noise.uniform(batches, size)) / size
+        return torch.searchsorted(shares[:-1], marks.flatten().clamp(min=1e-300))
 
     def _batch_losses(self) -> Iterator[Tensor]:
         while True:
-            # Looking further ahead only as the run goes on keeps a short one short.
-            batches = min(self.model.sde.lookahead, max(self.step, 4))
-            rows, blur = self._draw(self.shares, batches, self.batch_size)
-            points, conditions = self.train.points[rows], take(self.train.conditions, rows)
-            yield from self.model.losses(points, conditions, self.noise, blur, batches)
+            rows = self._draw_rows(self.shares, 1, self.batch_size)
+            yield self.losses(self.train[rows].loaded(), self.noise)
 
     def _take_step(self, learning_rate: float) -> Tensor:
         loss = next(self.batch_losses).mean()
@@ -153,8 +170,8 @@ class Run:
             losses = None if self.held_out is None else self._held_out_losses(self.held_out)
             kept = self.keeper.offer(losses)
         self.setbacks = 0 if kept else self.setbacks + 1
-        if self.setbacks == _PATIENCE and self.smoothing_since is None:
-            self._start_smoothing()
+        if self.setbacks == _PATIENCE:
+            self._overfitting()
         history = self.history
         history.best_step = self.step if kept else history.best_step
         history.steps.append(self.step)
@@ -165,23 +182,16 @@ class Run:
 
     @torch.no_grad()
     def _held_out_losses(self, rows: Rows) -> Tensor:
-        """Each row's weighted loss, over as many levels of noise as there is time for."""
-        model = self.model
+        """Each row's weighted loss, over as many draws of the noise as there is time for."""
+        device = self.shares.device
         repeats = max(1, _HELD_OUT_BATCHES * self.batch_size // len(rows))
-        places = torch.arange(len(rows), device=model.device).repeat(repeats)
-        noise = Noise.seeded(0, model.device)  # the same draws each time, so that checks compare
-        with model.evaluating():
-            batches = (rows[places[chunk]] for chunk in model.chunks(len(places)))
-            losses = torch.cat([model(batch.points, batch.conditions, noise) for batch in batches])
-        return losses.view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()
-
-    def _start_smoothing(self) -> None:
-        points, labels = self.train.points, self.train.conditions
-        if self.model.sde.follows_data and labels is not None:
-            self.smoothing = ClassSmoothing(self.model, points, labels)
-        else:
-            self.smoothing = fit_smoothing(self.model, points)
-        self.smoothing_since = self.step
+        places = torch.arange(len(rows), device=device).repeat(repeats)
+        noise = Noise.seeded(0, device)  # the same draws each time, so that checks compare
+        with evaluating(self.module):
+            losses = [
+                self.losses(rows[places[chunk]], noise) for chunk in self._chunks(len(places))
+            ]
+        return torch.cat(losses).view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()
 
     def _stalled(self) -> bool:
-        return self.step > 2 * max(self.history.best_step, self.smoothing_since or 0) + 300
+        return self.step > 2 * max(self.history.best_step, self.changed_at) + 300

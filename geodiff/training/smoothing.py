@@ -64,7 +64,7 @@ class ClassSmoothing:
 
 def smoothed_from_the_start(model: ScoreModel) -> bool:
     """Elsewhere smoothing may blur what the network could learn, so it waits for overfitting."""
-    return model.domain.dim <= _LOW_DIMENSIONS and (
+    return model.sde.domain.dim <= _LOW_DIMENSIONS and (
         model.condition is None or model.sde.follows_data
     )
 
@@ -73,7 +73,7 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     """For training points in the model's units, or None if there are too many to need it."""
     domain, n = model.sde.domain, len(points)
     most = _MOST_POINTS if domain.dim <= _LOW_DIMENSIONS else (_MOST_SEARCH / domain.dim) ** 0.5
-    if n < 3 or model.copies * n > most:
+    if n < 3 or n * (len(model.symmetry.matrices) if model.symmetry else 1) > most:
         return None
     tree = neighbour_tree(model.sde.as_seen(model.orbits(points).flatten(0, 1)), domain)
     distinct = KDTree(np.unique(tree.data, axis=0), boxsize=tree.boxsize)

@@ -1,16 +1,16 @@
-"""Exact equivariance by frame averaging, and the action that a group has on a domain."""
+"""The action that a group has on a domain."""
 
 import math
+from itertools import accumulate
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .conditions import Condition
-from .groups import Action, CoordinateAction, FlatAction, PixelAction, SymmetryGroup
-from .manifolds import Domain, FreeVectors, Matrices, Product, State, Vectors
-from .sde import Field, Process
-from .tensors import Noise, tile
-from .units import Units
+from ..groups import Action, CoordinateAction, FlatAction, PixelAction, SymmetryGroup
+from ..manifolds import Domain, Matrices, Product, Vectors
+from ..manifolds.layout import is_image
+from ..tensors import Noise
+from ..units import Units
 
 
 def standardise(domain: Domain, group: SymmetryGroup | None, movable: bool) -> tuple[Domain, Units]:
@@ -50,7 +50,7 @@ def action_on(domain: Domain, group: SymmetryGroup) -> Action:
             _flat_matrices(factor, group) if place in turned else torch.eye(size).double()[None]
             for place, (factor, size) in enumerate(zip(domain.factors, domain.sizes, strict=True))
         ]
-        each = zip(*(block.expand(group.order, -1, -1) for block in blocks), strict=True)
+        each = zip(*(block.expand(len(group.matrices), -1, -1) for block in blocks), strict=True)
         return FlatAction(torch.stack([torch.block_diag(*own) for own in each]), domain.shape)
     if group.factor is not None:
         raise ValueError(f"factor= is for a Product, and {domain!r} is not one")
@@ -58,7 +58,7 @@ def action_on(domain: Domain, group: SymmetryGroup) -> Action:
         return FlatAction(_flat_matrices(domain, group), domain.shape)
     if group.side is not None:
         raise ValueError(f"side= is for a domain of matrices, and {domain!r} is not one")
-    if isinstance(domain.layout, Vectors) and len(domain.shape) == 3:
+    if is_image(domain.layout):
         return PixelAction(group, *domain.shape[1:])
     return _on_coordinates(domain, group)
 
@@ -90,42 +90,19 @@ def _flat_matrices(domain: Domain, group: SymmetryGroup) -> Tensor:
     return images.flatten(2).mT
 
 
-class FrameAverage(nn.Module):
-    """s(x, c) = mean over g of g^-1 field(g x, g c), in one call on the whole orbit."""
-
-    def __init__(self, group: SymmetryGroup, process: Process, condition: Condition | None) -> None:
-        super().__init__()
-        domain = process.domain
-        self.action = action_on(domain, group)
-        self.condition_action = None
-        if condition is not None and condition.turns:
-            self.condition_action = CoordinateAction(group, condition.size)
-        if not isinstance(domain.layout, FreeVectors):
-            self._require_isometry(group, process)
-
-    def _require_isometry(self, group: SymmetryGroup, process: Process) -> None:
-        domain, noise = process.domain, Noise.seeded(0)
-        count = max(64, 2**14 // group.order)
-        if domain.compact:
-            x = domain.sample_uniform(count, generator=noise.generator)
-        else:
-            x = process.sample_prior(count, noise, None)
-        orbit, v = self.action.orbit(x), noise.tangent(domain, domain.locate(x))
-        if not domain.contains(orbit, tolerance=1e-4).all():
-            raise ValueError(
-                f"{group!r} does not map {domain!r} to itself; it turns about the origin, "
-                "unless it is given centre="
-            )
-        if not torch.allclose(domain.norm(orbit, self.action.orbit(v)), domain.norm(x, v), 1e-2):
-            raise ValueError(f"{group!r} does not keep the distances of {domain!r}")
-
-    def forward(
-        self, domain: Domain, field: Field, state: State, t: Tensor, condition: Tensor | None
-    ) -> Tensor:
-        orbit = self.action.orbit(state.x)
-        if self.condition_action is None or condition is None:
-            condition = tile(condition, len(orbit))
-        else:
-            condition = self.condition_action.orbit(condition).flatten(0, 1)
-        scores = field(domain.locate(orbit.flatten(0, 1)), t.repeat(len(orbit)), condition)
-        return self.action.undo(scores.reshape(orbit.shape)).mean(0)
+def turning_vectors(domain: Domain, group: SymmetryGroup) -> Tensor:
+    """The places, in a flattened point, of each vector that the group turns: (vectors, size)."""
+    if isinstance(domain, Product):
+        starts = [0, *accumulate(domain.sizes)]
+        found = [starts[f] + turning_vectors(domain.factors[f], group) for f in group.factor or ()]
+        if len({each.shape[1] for each in found}) > 1:
+            raise ValueError(f"the factors of {domain!r} that turn differ in their vectors' size")
+        return torch.cat(found)
+    places = torch.arange(math.prod(domain.shape)).view(-1, domain.shape[-1])
+    side = (group.side or domain.layout.side) if isinstance(domain.layout, Matrices) else "right"
+    if side == "both":
+        raise ValueError(
+            f"no network here is equivariant under {group!r} on both sides of a matrix; "
+            "give by='augmentation'"
+        )
+    return places if side == "right" else places.T

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ..tensors import as_rows, as_tensor
 from .kernel_sums import gaussian_sum
-from .tensors import as_rows, as_tensor
 
 
 def mmd(x: Any, y: Any, *, widths: Any = None) -> float:

@@ -1,0 +1,86 @@
+"""The paired sets, split by region, patient or eye; and plain regression on them."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from common import image_file
+from torch import Tensor
+from torch.nn import functional
+
+import geodiff as gd
+from geodiff.tensors import Noise
+from geodiff.training.rows import Rows, as_training_rows
+from geodiff.training.run import Budget, Run
+
+
+class Pairs(NamedTuple):
+    targets: Tensor
+    sources: Tensor
+
+
+def _split(targets: Tensor, sources: Tensor, parts: np.ndarray) -> list[Pairs]:
+    """For training, validation and test."""
+    return [Pairs(targets[parts == part], sources[parts == part]) for part in range(3)]
+
+
+def histology() -> list[Pairs]:
+    """Bands of one slide, and each patch after a bicubic round trip through a quarter its side."""
+    path = image_file("cmu_he_64.npz")
+    sharp, rows = gd.images.read_images(path, key="image"), np.load(path)["yx"][:, 0]
+    small = functional.interpolate(sharp, scale_factor=0.25, mode="bilinear", antialias=True)
+    blurred = functional.interpolate(small, scale_factor=4, mode="bicubic")
+    return _split(sharp, blurred, np.digitize(rows, np.quantile(rows, [0.65, 0.8])))
+
+
+def ct_and_pet() -> list[Pairs]:
+    path = image_file("sts_ct_pet_64.npz")
+    pet, ct = (gd.images.read_images(path, key=key) for key in ("pet_suv", "ct_hu"))
+    patients = np.unique(np.load(path)["patient"], return_inverse=True)[1]
+    return _split(pet, ct, np.array([0, 0, 2, 0, 1, 0, 0, 2, 0])[patients % 9])
+
+
+def retinas() -> list[Pairs]:
+    path = image_file("fives20_512.npz")
+    masks, photos = (gd.images.read_images(path, key=key) for key in ("mask", "image"))
+    parts = np.array([0, 0, 2, 0, 0, 1, 0, 2, 0, 0] * 2)
+    parts[np.isin(np.load(path)["name"].astype(str), ["22_A.png", "23_A.png"])] = 0
+    return _split((masks >= 0.5).float(), photos, parts)
+
+
+class Regression(Run):
+    """A bridge's U-Net, trained in the same loop to give the target outright, with an L1 loss."""
+
+    def losses(self, rows: Rows, noise: Noise) -> Tensor:
+        return (_guess(self.module, rows.conditions) - rows.points).abs().flatten(1).mean(1)
+
+
+def _guess(model: Any, sources: Any) -> Tensor:
+    features = model.features(sources)
+    centre = model.network.centre(features)
+    return centre + model.network.predict(0 * centre, centre.new_ones(len(centre)), features, None)
+
+
+def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds: float) -> Any:
+    """Train the network of an unused bridge, and return the function from sources to targets."""
+    budget = Budget.of(None, seconds)
+    train = as_training_rows(model, "data", data, condition)
+    some = train.some()
+    model.calibrate(some.points, condition=some.conditions)
+    held_out = as_training_rows(model, "validation", *held).some(256).encoded(model)
+    batch = max(4, 12_544 // some.points.shape[2:].numel())
+    run = Regression(model, train.encoded(model), held_out, batch, Noise.seeded(0))
+    run.until(budget, 0.01, progress=False)
+
+    @torch.no_grad()
+    def predict(sources: Tensor) -> Tensor:
+        shift, scale = model.units.shift[:, :1, :1].float(), model.units.scale[:, :1, :1].float()
+        return torch.cat([shift + scale * _guess(model, chunk) for chunk in sources.split(16)])
+
+    return predict
+
+
+def timed(function: Any, *arguments: Any, **options: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - started

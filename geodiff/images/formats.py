@@ -1,0 +1,135 @@
+"""One file's pictures, as (pictures, channels, height, width). White is 1 in 8 and 16 bit files."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence
+
+_PICTURES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
+SUFFIXES = (*_PICTURES, ".npy", ".dcm", ".nii", ".nii.gz")
+_MOST_CHANNELS = 4  # in an axis that is taken for colour with no more to go by
+
+
+def suffix_of(path: Path) -> str | None:
+    return next((each for each in SUFFIXES if path.name.lower().endswith(each)), None)
+
+
+def read_file(path: Path, key: str | None, channels_last: bool | None) -> np.ndarray:
+    suffix = suffix_of(path) or path.suffix.lower()
+    try:
+        if suffix in (".npy", ".npz"):
+            return from_array(_read_array(path, key), channels_last)
+        if suffix in (".nii", ".nii.gz"):
+            return _read_nifti(path)
+        return _read_dicom(path) if suffix == ".dcm" else _read_picture(path)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own kinds for a damaged file
+        raise ValueError(f"cannot read {path}: {error}") from error
+
+
+def from_array(array: np.ndarray, channels_last: bool | None) -> np.ndarray:
+    if not 2 <= array.ndim <= 4 or not array.size or array.dtype.kind not in "biuf":
+        raise ValueError(f"images are 2 to 4 axes of numbers, got {array.dtype} in {array.shape}")
+    one_in_colour = array.ndim == 3 and array.shape[2] in (3, 4) and channels_last is not False
+    if array.ndim < 4 and not one_in_colour:
+        return _to_unit(array.reshape(-1, 1, *array.shape[-2:]))
+    array = array.reshape(-1, *array.shape[-3:])
+    if channels_last is None and not one_in_colour:
+        first, middle, last = array.shape[1:]
+        if (first <= _MOST_CHANNELS) == (last <= _MOST_CHANNELS):
+            if (first == middle) == (middle == last):
+                raise ValueError(
+                    f"the channels of shape {array.shape} could come first or last; "
+                    "give channels_last="
+                )
+            channels_last = first == middle
+        else:
+            channels_last = last <= _MOST_CHANNELS
+    return _to_unit(array.transpose(0, 3, 1, 2) if channels_last or one_in_colour else array)
+
+
+def encode(pixels: np.ndarray, suffix: str) -> bytes:
+    """(channels, height, width) values, in their own type, as a PNG or TIFF file."""
+    import imagecodecs
+
+    rows = np.ascontiguousarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    return bytes(
+        imagecodecs.png_encode(rows) if suffix == ".png" else imagecodecs.tiff_encode(rows)
+    )
+
+
+def _to_unit(array: np.ndarray) -> np.ndarray:
+    white = 256**array.itemsize - 1 if array.dtype.kind == "u" and array.itemsize <= 2 else 1
+    return array.astype(np.float32, order="C") / np.float32(white)
+
+
+def _read_array(path: Path, key: str | None) -> np.ndarray:
+    found = np.load(path)
+    if isinstance(found, np.ndarray):
+        return found
+    with found:
+        if key not in found.files and (key is not None or len(found.files) != 1):
+            raise ValueError(f"it holds the arrays {found.files}; choose one with key=")
+        return found[key or found.files[0]]
+
+
+def _read_picture(path: Path) -> np.ndarray:
+    with Image.open(path) as picture:
+        if (
+            picture.mode in ("RGB", "RGBA")
+            and ";16" in str(picture.tile)
+            and picture.format in ("PNG", "TIFF")
+        ):
+            import imagecodecs  # Pillow would drop the low 8 bits of colour
+
+            return from_array(
+                imagecodecs.imread(path, codec=str(picture.format).lower())[None], True
+            )
+        # A camera's JPEG may hold a second frame, which is only a preview.
+        frames = [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture)
+        return np.stack([_to_unit(_planes(frame)) for frame in frames])
+
+
+def _planes(picture: Image.Image) -> np.ndarray:
+    is_pnm, picture = picture.format == "PPM", ImageOps.exif_transpose(picture)
+    if picture.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "F") and ";16" not in picture.mode:
+        palette, picture = (
+            picture.mode == "P",
+            picture.convert("RGBA" if picture.has_transparency_data else "RGB"),
+        )
+        if palette and picture.mode == "RGB" and not np.ptp(np.asarray(picture), axis=2).any():
+            picture = picture.convert("L")
+    array = (
+        np.asarray(picture).astype(np.uint16)
+        if is_pnm and picture.mode == "I"
+        else np.asarray(picture)
+    )
+    return np.atleast_3d(array).transpose(2, 0, 1)
+
+
+def _read_nifti(path: Path) -> np.ndarray:
+    """Axial slices from the feet up, with the front at the top, in the scan's own units."""
+    nibabel = _medical("nibabel")
+    scan = nibabel.funcs.squeeze_image(nibabel.load(path))
+    if scan.ndim > 3:
+        raise ValueError(f"it holds a series of volumes, of shape {scan.shape}; save one alone")
+    volume = (nibabel.as_closest_canonical(scan) if scan.ndim == 3 else scan).get_fdata()
+    return np.atleast_3d(volume).T[:, None, ::-1, ::-1].astype(np.float32, order="C")
+
+
+def _read_dicom(path: Path) -> np.ndarray:
+    """In the modality's own units, such as Hounsfield's."""
+    pydicom = _medical("pydicom")
+    scan = pydicom.dcmread(path)
+    values = pydicom.pixels.apply_modality_lut(scan.pixel_array, scan).astype(np.float32)
+    return from_array(values.reshape(-1, scan.Rows, scan.Columns, scan.SamplesPerPixel), True)
+
+
+def _medical(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(f"this file needs {name}: install geodiff's extra [medical]") from error

@@ -1,0 +1,111 @@
+"""The codec of a latent model: an autoencoder, made equivariant at both ends."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from .groups import Action, PixelAction, SymmetryGroup
+from .manifolds import Domain, Euclidean, FreeVectors
+from .manifolds.layout import is_image
+from .nn import Autoencoder
+
+_CHUNK_PIXELS = 2**17
+_MOST_ERROR = 0.5  # of the images' own spread
+_PROBED = 32
+
+
+class Latents(nn.Module):
+    """Between the users' images and their latents, for the data (0) and an image condition (1).
+
+    Each has its own range of values, which is mapped to the autoencoder's -1 to 1.
+    """
+
+    ranges: Tensor
+
+    def __init__(
+        self,
+        autoencoder: Autoencoder,
+        domain: Domain,
+        condition_channels: int | None,
+        group: SymmetryGroup | None,
+    ) -> None:
+        super().__init__()
+        if not is_image(domain.layout) or not isinstance(domain.layout, FreeVectors):
+            raise ValueError(
+                f"an autoencoder needs Euclidean(channels, height, width), not {domain!r}"
+            )
+        channels, *sides = domain.shape
+        if any(side % autoencoder.factor for side in sides):
+            raise ValueError(
+                f"the autoencoder needs sides divisible by {autoencoder.factor}, got {sides}"
+            )
+        self.channels = [channels] + [condition_channels] * bool(condition_channels)
+        if not {*self.channels} <= {1, autoencoder.channels}:
+            raise ValueError(
+                f"the autoencoder takes {autoencoder.channels} channels, or grey images, and these "
+                f"have {self.channels}"
+            )
+        small = [side // autoencoder.factor for side in sides]
+        self.autoencoder, self.shape = autoencoder, (autoencoder.latent_channels, *small)
+        self.on_pixels = group and PixelAction(group, *sides)
+        self.on_latents = group and PixelAction(group, *small)
+        self.rows = max(
+            1, _CHUNK_PIXELS // (sides[0] * sides[1] * int(group.order if group else 1))
+        )
+        self.register_buffer("ranges", torch.zeros(2, 2))
+
+    @property
+    def domain(self) -> Domain:
+        return Euclidean(*self.shape)
+
+    def measure(self, *images: Tensor | None) -> None:
+        """Take the ranges from training images, unless that has been done."""
+        if not self.ranges.any():
+            for own, values in zip(self.ranges[: len(self.channels)], images, strict=False):
+                assert values is not None
+                low, high = values.aminmax()
+                own.copy_(torch.stack([low, high if high > low else low + 1]))
+
+    def require_faithful(self, images: Tensor) -> None:
+        some = images[:_PROBED].to(self.ranges)
+        error = float((self.decode(self.encode(some)) - some).norm() / (some - some.mean()).norm())
+        if not error <= _MOST_ERROR:
+            raise ValueError(
+                f"the autoencoder loses these images (relative error {error:.2f}), as one does if "
+                "it is untrained, or was not trained with this symmetry; call fit_autoencoder first"
+            )
+
+    @torch.no_grad()
+    def encode(self, images: Tensor, role: int = 0) -> Tensor:
+        chunks = images.split(self.rows)
+        return torch.cat([self.squeeze(self.standard(chunk, role)) for chunk in chunks])
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> Tensor:
+        images = torch.cat([self.restore(chunk) for chunk in latents.split(self.rows)])
+        low, high = self.ranges[0]
+        grey = self.channels[0] == 1
+        return low + (high - low) * ((images.mean(1, keepdim=True) if grey else images) + 1) / 2
+
+    def standard(self, images: Tensor, role: int) -> Tensor:
+        """As the autoencoder takes them."""
+        low, high = self.ranges[role]
+        images = 2 * (images.to(self.ranges) - low) / (high - low) - 1
+        return images.expand(-1, self.autoencoder.channels, -1, -1)
+
+    def squeeze(self, standard: Tensor) -> Tensor:
+        return _averaged(self.autoencoder.encode, standard, self.on_pixels, self.on_latents)
+
+    def restore(self, latents: Tensor) -> Tensor:
+        latents = latents.to(self.ranges)
+        return _averaged(self.autoencoder.decode, latents, self.on_latents, self.on_pixels)
+
+
+def _averaged(
+    function: Callable[[Tensor], Tensor], x: Tensor, before: Action | None, after: Action | None
+) -> Tensor:
+    if before is None or after is None:
+        return function(x)
+    orbit = before.orbit(x)
+    return after.undo(function(orbit.flatten(0, 1)).unflatten(0, orbit.shape[:2])).mean(0)

@@ -1,0 +1,42 @@
+"""What a network may tell the model about itself."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..groups import ContinuousGroup, SymmetryGroup
+from ..summary import Summary
+
+
+class Network(nn.Module):
+    """A base for networks that want more than being called. Any other module gets these defaults.
+
+    Attributes:
+        group: One under which the network is equivariant, whatever its weights.
+        self_conditioning: Whether it takes `estimate=`, an earlier guess at the clean point.
+        learning_rate: The default of `fit`.
+    """
+
+    group: SymmetryGroup | None = None
+    self_conditioning = False
+    learning_rate = 0.01
+
+    def calibrate(self, summary: Summary, sigma_min: float) -> None:
+        """Take any scale from the training points."""
+
+    def emphasis(self, sigma: Tensor) -> Tensor | float:
+        """The weight of the loss at each row's noise, against a plain error in sigma x score."""
+        return 1.0
+
+    def respects(self, group: SymmetryGroup) -> bool:
+        """Whether the network's own group holds all of this one."""
+        own = self.group
+        if own is None or own.matrices.shape[1:] != group.matrices.shape[1:]:
+            return False
+        gaps = torch.cdist(group.matrices.flatten(1), own.matrices.flatten(1)).amin(1)
+        return isinstance(own, ContinuousGroup) or bool((gaps < 1e-4).all())
+
+    def settings(self) -> dict[str, Any] | None:
+        """The constructor's arguments as plain data, or None where they hold code."""
+        return None

@@ -1,0 +1,197 @@
+"""Schedules, predictions and the samplers that denoise, against closed forms and diffusers."""
+
+import math
+
+import diffusers
+import pytest
+import torch
+from torch import nn
+
+import geodiff as gd
+from geodiff.sampling import DDIM, Hybrid, Multistep
+from geodiff.tensors import Noise
+
+SPREAD = 0.6
+
+
+class Gaussian(nn.Module):
+    """The exact sigma x score of N(0, SPREAD^2)."""
+
+    def forward(self, x, sigma):
+        return -x * (sigma / (SPREAD**2 + sigma**2))[:, None]
+
+
+def tiny_unet(**options):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
+        sizes = {"block_out_channels": (8, 8), "layers_per_block": 1, "norm_num_groups": 4}
+        return diffusers.UNet2DModel(8, 2, 2, **blocks, **sizes, **options).eval()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("linear", {}),
+        ("cosine", {"beta_schedule": "squaredcos_cap_v2"}),
+        ("quadratic", {"beta_schedule": "scaled_linear"}),
+        (
+            "scaled_linear",
+            {"beta_schedule": "scaled_linear", "beta_start": 85e-5, "beta_end": 0.012},
+        ),
+    ],
+)
+def test_schedules_are_diffusers(name, settings):
+    kept, schedule = diffusers.DDPMScheduler(**settings).alphas_cumprod.double(), gd.Schedule(name)
+    assert torch.allclose(schedule.sigmas, (1 / kept - 1).sqrt(), rtol=2e-3)
+    steps = torch.tensor([0, 0.5, 321.25, 999], dtype=torch.float64)
+    assert torch.allclose(schedule.step_at(schedule.sigma(steps)), steps)
+
+
+def test_a_discrete_schedule_trains_on_whole_steps_alone():
+    shares = torch.linspace(0, 1, 500)
+    for discrete, count in ((True, 10), (False, 500)):
+        process = gd.VariancePreserving(schedule=gd.Schedule(steps=10, discrete=discrete))
+        assert len(process.training_time(shares).unique()) == count
+
+
+@pytest.mark.parametrize(
+    ("sampler", "settings"),
+    [
+        ("ddim", {}),
+        ("ddpm", {}),
+        ("ddim", {"timestep_spacing": "trailing", "prediction_type": "v_prediction"}),
+        ("ddpm", {"beta_schedule": "squaredcos_cap_v2", "prediction_type": "sample"}),
+        ("ddim", {"beta_schedule": "scaled_linear", "steps_offset": 1}),
+    ],
+)
+def test_steps_agree_with_diffusers(sampler, settings):
+    kind = diffusers.DDIMScheduler if sampler == "ddim" else diffusers.DDPMScheduler
+    unet, scheduler = tiny_unet(), kind(clip_sample=False, **settings)
+    model = gd.images.from_diffusers(diffusers.DDPMPipeline(unet, scheduler))
+    ours = 2 * model.sample(3, sampler=sampler, steps=10, seed=5) - 1
+
+    generator = torch.Generator().manual_seed(5)
+    theirs = torch.randn(3, 2, 8, 8, generator=generator)
+    scheduler.set_timesteps(10)
+    with torch.no_grad():
+        for t in scheduler.timesteps:
+            theirs = scheduler.step(unet(theirs, t).sample, t, theirs, generator=generator)[0]
+    assert (ours - theirs).abs().max() < 1e-4 * theirs.abs().max()
+
+
+def test_a_pretrained_denoiser_is_made_equivariant_and_is_saved_whole(tmp_path):
+    pipeline = diffusers.DDPMPipeline(tiny_unet(num_class_embeds=3), diffusers.DDPMScheduler())
+    pipeline.save_pretrained(tmp_path / "pipeline")
+    model = gd.images.from_diffusers(tmp_path / "pipeline", symmetry=gd.Cyclic(4))
+    assert gd.testing.check_equivariance(model, condition=1) < 1e-5
+    with pytest.raises(AssertionError):
+        gd.testing.check_equivariance(gd.images.from_diffusers(pipeline), gd.Flip(), condition=1)
+    model.save(tmp_path / "model")
+    first, second = (
+        m.sample(condition=[0, 2], steps=2, seed=0) for m in (model, gd.load(tmp_path / "model"))
+    )
+    assert torch.equal(first, second)
+    pipeline.scheduler = diffusers.DDPMScheduler(rescale_betas_zero_snr=True)
+    with pytest.raises(ValueError, match="rescale_betas_zero_snr"):
+        gd.images.from_diffusers(pipeline)
+
+
+@pytest.mark.parametrize("sampler", [DDIM(), Multistep()], ids=type)
+@pytest.mark.parametrize("kind", [gd.VarianceExploding, gd.VariancePreserving])
+def test_deterministic_samplers_have_their_order(sampler, kind):
+    model = gd.ScoreModel(gd.Euclidean(1), sde=kind(1e-3, 20), network=Gaussian()).double()
+    signal = float(model.sde.signal(torch.tensor(20.0)))
+    start = torch.tensor([[signal * math.hypot(20, SPREAD)]], dtype=torch.float64)
+    ends = [model.run_from(start, None, Noise.seeded(0), sampler, steps) for steps in (80, 160)]
+    coarse, fine = (abs(float(end) - SPREAD) for end in ends)
+    assert math.log2(coarse / fine) == pytest.approx(sampler.order, abs=0.25)
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "multistep_sde", Hybrid(), DDIM(eta=0.5)], ids=str)
+def test_stochastic_samplers_give_the_law(sampler):
+    model = gd.ScoreModel(gd.Euclidean(8), sde=gd.VarianceExploding(0.01, 20), network=Gaussian())
+    steps = 50 if sampler == "multistep_sde" else 300
+    assert model.sample(2000, sampler=sampler, steps=steps, seed=0).std() == pytest.approx(
+        SPREAD, 0.03
+    )
+
+
+class Ideal(nn.Module):
+    """The best output for each prediction, from its definition, for data that is N(0, SPREAD^2)."""
+
+    def __init__(self, prediction):
+        super().__init__()
+        self.prediction = prediction
+
+    def forward(self, shrunk, sigma):
+        sigma = sigma[:, None]
+        a = (1 + sigma**2).rsqrt()
+        data, noise = (shrunk / a * top / (SPREAD**2 + sigma**2) for top in (SPREAD**2, sigma))
+        velocity = a * noise - a * sigma * data
+        outputs = {"noise": noise, "data": data, "velocity": velocity, "karras": -velocity}
+        return outputs.get(self.prediction, -noise / (a * sigma))
+
+
+@pytest.mark.parametrize("prediction", ["noise", "data", "velocity", "karras", "score"])
+def test_each_prediction_stands_for_the_same_score(prediction):
+    x, sigma = Noise.seeded(0).normal(5, 3), torch.logspace(-1, 1, 5)
+    found = gd.nn.Preconditioned(Ideal(prediction), prediction)(x, sigma)
+    assert torch.allclose(found, Gaussian()(x, sigma), atol=1e-5)
+
+
+def test_karras_preconditioning_gives_each_level_of_noise_a_loss_of_one():
+    class Silent(nn.Module):
+        def forward(self, x, sigma):
+            return 0 * x
+
+    data = 5 + 3 * Noise.seeded(0).normal(4000, 6)
+    for low in (0.01, 1, 100):
+        sde = gd.VarianceExploding(low, 1.1 * low)
+        model = gd.ScoreModel(gd.Euclidean(6), sde=sde, network=gd.nn.Preconditioned(Silent()))
+        model.calibrate(data)
+        assert float(model.loss(data, seed=1)) == pytest.approx(1, abs=0.04)
+
+
+def test_guidance_moves_from_the_mixture_through_the_class_to_beyond():
+    labels = torch.arange(4000) % 2
+    data = Noise.seeded(0).normal(4000, 1) + 2 * labels[:, None] - 1
+    model = gd.ScoreModel(gd.Euclidean(1), condition=gd.Classes(2, dropout=0.3))
+    gd.fit(model, data, condition=labels, steps=200, batch_size=512, progress=False)
+    means = [model.sample(1000, condition=1, guidance=w, seed=0).mean() for w in (0, 1, 3)]
+    assert means[:2] == pytest.approx([0, 1], abs=0.2)
+    assert means[2] > 1.6
+    with pytest.raises(ValueError, match="dropout"):
+        gd.ScoreModel(gd.Euclidean(1), condition=gd.Classes(2)).sample(condition=1, guidance=2)
+
+
+def test_a_self_conditioned_network_is_shown_its_last_estimate():
+    class Watcher(nn.Module):
+        def forward(self, x, sigma, estimate):
+            seen.append(estimate)
+            return 0 * x + 1
+
+    seen, network = [], gd.nn.Preconditioned(Watcher(), "data", self_conditioning=True)
+    model = gd.ScoreModel(gd.Euclidean(2), sde=gd.VarianceExploding(), network=network)
+    model.sample(4, steps=3, seed=0)
+    assert [float(each.mean()) for each in seen] == pytest.approx([0, 1, 1], abs=1e-4)
+    model.loss(torch.zeros(4, 2), seed=0)
+    assert seen[-1][:, 0].tolist() == pytest.approx([1, 0, 1, 0], abs=1e-4)
+    with pytest.raises(ValueError, match="no likelihood"):
+        model.log_prob(torch.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: gd.ScoreModel(gd.Sphere(2)).sample(1, sampler="ddim"), "flat space"),
+        (lambda: gd.ScoreModel(gd.Box(0, 1), sde=gd.VarianceExploding()), "flat space"),
+        (lambda: gd.VariancePreserving(schedule="sigmoid"), "cosine"),
+        (lambda: gd.VariancePreserving(0.1, schedule="cosine"), "leave out"),
+        (lambda: gd.Schedule(steps=5, discrete=True).for_sampling(6), "only 5"),
+        (lambda: gd.nn.UNet(1, prediction="x0"), "velocity"),
+    ],
+)
+def test_what_cannot_work_is_refused(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt()
