@@ -1,6 +1,5 @@
 """The paired sets, split by region, patient or eye; and plain regression on them."""
 
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,16 +43,16 @@ def ct_and_pet() -> list[Pairs]:
 def retinas() -> list[Pairs]:
     path = image_file("fives20_512.npz")
     masks, photos = (gd.images.read_images(path, key=key) for key in ("mask", "image"))
-    parts = np.array([0, 0, 2, 0, 0, 1, 0, 2, 0, 0] * 2)
+    parts = np.array([0, 0, 2, 0, 0, 0, 0, 2, 1, 0] * 2)
     parts[np.isin(np.load(path)["name"].astype(str), ["22_A.png", "23_A.png"])] = 0
     return _split((masks >= 0.5).float(), photos, parts)
 
 
 class Regression(Run):
-    """A bridge's U-Net, trained in the same loop to give the target outright, with an L1 loss."""
+    """A bridge's U-Net, trained in the same loop to give the target outright, by least squares."""
 
     def losses(self, rows: Rows, noise: Noise) -> Tensor:
-        return (_guess(self.module, rows.conditions) - rows.points).abs().flatten(1).mean(1)
+        return (_guess(self.module, rows.conditions) - rows.points).square().flatten(1).mean(1)
 
 
 def _guess(model: Any, sources: Any) -> Tensor:
@@ -63,7 +62,10 @@ def _guess(model: Any, sources: Any) -> Tensor:
 
 
 def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds: float) -> Any:
-    """Train the network of an unused bridge, and return the function from sources to targets."""
+    """Train the network of an unused bridge, and return the function from sources to targets.
+
+    The network must have no `size`, so that it takes a whole large image at once.
+    """
     budget = Budget.of(None, seconds)
     train = as_training_rows(model, "data", data, condition)
     some = train.some()
@@ -79,8 +81,3 @@ def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds:
         return torch.cat([shift + scale * _guess(model, chunk) for chunk in sources.split(16)])
 
     return predict
-
-
-def timed(function: Any, *arguments: Any, **options: Any) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - started

@@ -35,7 +35,7 @@ for by in arguments.ways:
         f"| {gd.metrics.frechet(samples, test, features, symmetry=group):.1f} "
         f"| {gd.metrics.invariance_frechet(samples, group, features):.1f} "
         f"| {gd.testing.check_equivariance(model, group, tolerance=math.inf):.1e} "
-        f"| {gd.metrics.equivariance_error(model, group, sampler='multistep', steps=10):.1e} "
+        f"| {gd.metrics.equivariance_error(model, group, steps=10):.1e} "
         f"| {seconds:.1f} |",
         flush=True,
     )

@@ -32,7 +32,7 @@ for by in arguments.by:
         f"{by}: Frechet distance ({arguments.extractor}) "
         f"{gd.metrics.frechet(samples, reference, features, symmetry=group):.1f}, "
         f"Inv-FID {gd.metrics.invariance_frechet(samples, group, features):.1f}, "
-        f"equivariance error {gd.metrics.equivariance_error(model, n=1, sampler='multistep'):.2g}"
+        f"equivariance error {gd.metrics.equivariance_error(model, n=1):.2g}"
     )
 gd.plot.images(rows, columns=8).savefig("histology.png")
 print("wrote histology.png")

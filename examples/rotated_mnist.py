@@ -34,7 +34,7 @@ for share in arguments.shares:
             f"{share:.0%} by {by}: Frechet distance ({arguments.extractor}) "
             f"{gd.metrics.frechet(samples, test, features, symmetry=group):.1f}, "
             f"Inv-FID {gd.metrics.invariance_frechet(samples, group, features):.1f}, "
-            f"equivariance error {gd.metrics.equivariance_error(model, sampler='multistep'):.2g}"
+            f"equivariance error {gd.metrics.equivariance_error(model):.2g}"
         )
 gd.plot.images(rows).savefig("rotated_mnist.png")
 print("wrote rotated_mnist.png")

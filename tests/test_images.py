@@ -157,7 +157,7 @@ def test_crops_of_one_picture_are_held_out_together():
 def test_a_bad_image_is_named_before_training(tmp_path):
     images = np.lib.format.open_memmap(tmp_path / "set.npy", "w+", np.float32, (50, 1, 4, 4))
     images[37, 0, 1, 1] = np.nan
-    with pytest.raises(ValueError, match=r"image 37 of data.*NaN"):
+    with pytest.raises(ValueError, match=r"(?s)image 37 of data.*NaN"):
         gd.fit(gd.ScoreModel(gd.Euclidean(1, 4, 4)), images)
     model = gd.ScoreModel(gd.Euclidean(1, 4, 4), sde=gd.Bridge())
     with pytest.raises(ValueError, match="30 images, but has 20"):

@@ -22,7 +22,7 @@ def equivariance_error(
     """The largest gap in any coordinate, in the data's units, between turning first and last.
 
     With a condition that turns, that is between `sample(condition=g c)` and `g sample(condition=c)`
-    for one seed. Otherwise it is the prior's draw that turns, and the sampler must add no noise.
+    for one seed. Otherwise the prior's draw turns, and by default the sampler adds no noise.
 
     Args:
         group: By default the model's own.
@@ -39,6 +39,7 @@ def equivariance_error(
         orbit = [given, *turning.orbit(given.to(model.device))]
         ends = [model.sample(condition=each, seed=seed, **options) for each in orbit]
     else:
+        options = {"sampler": "multistep" if model.sde.gaussian else "rk4"} | options
         features, noise = (
             model.features(model.compress(None, given)[1]),
             Noise.seeded(seed, model.device),

@@ -46,7 +46,7 @@ class Denoiser(Network, ABC):
         if self.prediction == "karras":
             features = None if summary.features is None else summary.features.to(self.spread)
             offsets = summary.points.to(self.spread) - self.centre(features)
-            self.spread.copy_(offsets.square().mean().sqrt().clamp(min=sigma_min))
+            self.spread.copy_(offsets.square().mean().sqrt().clamp(min=1e-3 * summary.spread))
 
     def emphasis(self, sigma: Tensor) -> Tensor | float:
         return 1.0 if self.prediction == "score" else self._factors(sigma)[2] ** -2

@@ -22,6 +22,7 @@ from .modes import Modes
 _WIDTHS = (16, 32, 64, 96, 128)
 _COARSEST = 8  # pixels a side
 _CONTEXT = 64
+_DETAIL_WINDOW, _LEAST_DETAIL = 9, 0.005
 _MODES, _MODE_VALUES = 64, 2**23
 
 
@@ -49,6 +50,7 @@ class UNet(Denoiser):
     convolution: type[GroupConv] = GroupConv
     mean: Tensor
     slopes: Tensor
+    detail_size: Tensor
 
     def __init__(
         self,
@@ -117,7 +119,7 @@ class UNet(Denoiser):
             values = channels * math.prod(size)
             count = min(_MODES, values // 2, _MODE_VALUES // values)
             self.modes = Modes((channels, *size), count, self.group)
-        inputs = channels * (1 + self_conditioning + bool(self.modes)) + condition_channels
+        inputs = channels * (1 + self_conditioning + bool(self.modes)) + 2 * condition_channels
         self.entry = conv(inputs, fields[0], regular=(False, inner))
         self.down, self.up = stages(1), stages(0)
         self.widen = nn.ModuleList(conv(fine, coarse, 1) for fine, coarse in pairwise(fields))
@@ -125,6 +127,7 @@ class UNet(Denoiser):
         self.exit = conv(fields[0], channels, regular=(inner, False), zero=True)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("slopes", torch.zeros(channels, condition_channels))
+        self.register_buffer("detail_size", torch.ones(condition_channels, 1, 1))
 
     @classmethod
     def for_domain(cls, domain: Domain, **settings: Any) -> Self:
@@ -138,6 +141,9 @@ class UNet(Denoiser):
 
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         """Centre on the best guess that is linear, pixel by pixel, in an image condition."""
+        if self.slopes.numel() and summary.features is not None:
+            typical = _detail(summary.features).abs().transpose(0, 1).flatten(1).median(1).values
+            self.detail_size.copy_(2 * typical.clamp(min=_LEAST_DETAIL)[:, None, None])
         if self.prediction == "karras":
             pixels = summary.points.movedim(1, -1).flatten(0, 2).double()
             known = torch.ones_like(pixels[:, :1])
@@ -163,8 +169,11 @@ class UNet(Denoiser):
         self, x: Tensor, sigma: Tensor, condition: Tensor | None, estimate: Tensor | None
     ) -> Tensor:
         context, planes = [noise_waves(sigma / self.spread).T], [x]
-        if condition is not None:
-            (context if condition.ndim == 2 else planes).append(condition)
+        if condition is not None and condition.ndim == 2:
+            context.append(condition)
+        elif condition is not None:
+            # Faint detail would take long to be noticed beside a picture's broad shades.
+            planes += [condition, (_detail(condition) / self.detail_size).asinh()]
         if estimate is not None:
             planes.append(estimate)
         start: Tensor | float = 0.0
@@ -206,6 +215,14 @@ def _through(blocks: Any, x: Tensor, context: Tensor) -> Tensor:
     for block in blocks:
         x = block(x, context)
     return x
+
+
+def _detail(x: Tensor) -> Tensor:
+    """What is left after a blur, which is summed in float64 so that a turn changes no digit."""
+    blurred, reach = x.double(), _DETAIL_WINDOW // 2
+    for window, padding in (((_DETAIL_WINDOW, 1), (reach, 0)), ((1, _DETAIL_WINDOW), (0, reach))):
+        blurred = functional.avg_pool2d(blurred, window, 1, padding, count_include_pad=False)
+    return (x - blurred).to(x)
 
 
 def halve(x: Tensor) -> Tensor:

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Domain, FreeVectors
+from ..manifolds.layout import is_image
 from ..summary import Summary
 from ..tensors import Noise, per_row
 from .process import Perturbed, Process, base_log_prob, sample_base
 
 _MIXED = 4  # length scales of noise, which leave exp(-8) of a compact domain's slowest mode
+_IMAGE_SKEW = 0.4  # toward large noise, which decides what a picture shows
 _DROWNED = 20  # standard deviations of noise, under which flat data looks Gaussian
 
 
@@ -96,6 +98,10 @@ class Brownian(Process):
     def time(self, progress: Tensor) -> Tensor:
         low, high = self.log_range.to(progress.dtype)
         return (low + (high - low) * progress).exp()
+
+    def training_time(self, share: Tensor) -> Tensor:
+        walled_image = self.domain.compact and is_image(self.domain.layout)
+        return self.time(share**_IMAGE_SKEW if walled_image else share)
 
     def sigma(self, t: Tensor) -> Tensor:
         return t

@@ -48,7 +48,7 @@ class VarianceExploding(FlatProcess):
     how a sample looks, and less on the finest, which decides its likelihood.
     """
 
-    sampler = "multistep"
+    sampler = "multistep_sde"
 
     def calibrate(self, summary: Summary, unit: float) -> None:
         top = max(_DROWNED * summary.widest, self._top(summary.spread), 100 * summary.detail)

@@ -11,8 +11,8 @@ from ..sde import Process
 from ..tensors import Noise, per_row
 from .frames import Frames, Hints
 
-_STRENGTH = 4.0  # against the denoising loss
-_MEMORY = 0.5
+_STRENGTH = 20.0  # against the denoising loss
+_MEMORY = 0.5  # a longer one holds the weights back, and leaves more error
 
 
 class Regulariser:

@@ -1,0 +1,119 @@
+"""Deblurring, CT to PET and retinal vessels, each beside a plain regression of the same size."""
+
+import argparse
+import time
+from typing import Any
+
+import pairs
+import torch
+from common import print_machine, timed_fit
+from torch import Tensor
+
+import geodiff as gd
+from geodiff import metrics
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("tasks", nargs="+", choices=["deblurring", "pet", "vessels"])
+parser.add_argument("--seconds", type=float, default=120, help="to train each model")
+arguments = parser.parse_args()
+SECONDS, ANY_SIZE = arguments.seconds, {"size": None}
+
+
+def row(name: str, *figures: float) -> None:
+    print(f"| {name} | " + " | ".join(f"{figure:.4g}" for figure in figures) + " |", flush=True)
+
+
+def bridge(channels: int, kind: str = "ve", **options: Any) -> gd.ScoreModel:
+    return gd.ScoreModel(gd.Euclidean(channels, 64, 64), sde=gd.Bridge(kind), **options)
+
+
+def deblurring() -> None:
+    train, held, (truth, blurred) = pairs.histology()
+    group, features = gd.Dihedral(4), metrics.extractor("dinov2", size=98)
+    shown = {"bicubic": blurred}
+
+    def report(name: str, images: Tensor, *more: float) -> None:
+        shown[name] = images = images.clamp(0, 1)
+        distance = metrics.frechet(images, truth, features)
+        row(name, distance, metrics.l1(images, truth), metrics.ssim(images, truth), *more)
+
+    def trained(**options: Any) -> gd.ScoreModel:
+        model = bridge(3, **options)
+        timed_fit(model, train.targets, condition=train.sources, validation=held, seconds=SECONDS)
+        return model
+
+    def judge(name: str, model: gd.ScoreModel, **how: Any) -> None:
+        error = metrics.equivariance_error(model, group, condition=blurred[:1], steps=8)
+        started = time.perf_counter()
+        samples = model.sample(condition=blurred, seed=0, **how)
+        report(name, samples, error, time.perf_counter() - started)
+
+    print(f"| {len(truth)} patches | Frechet | L1 | SSIM | equivariance error | sampling, s |")
+    report("bicubic", blurred)
+    model = trained(symmetry=group)
+    judge("default", model)
+    judge("20 calls", model, steps=20)
+    judge("8 calls", model, steps=8)
+    judge("hybrid, 119 calls", model, sampler="hybrid", steps=40)
+    report("mean of 8", model.sample(8, condition=blurred, steps=8, seed=0).mean(0))
+    regression = pairs.regress(bridge(3, symmetry=group, network=ANY_SIZE), *train, held, SECONDS)
+    report("regression", regression(blurred))
+    # Trained with augmentation, the same weights are the plain bridge and the frame-averaged one.
+    model = trained(symmetry=group, by="frames_at_sampling")
+    judge("frame-averaged", model, steps=8)
+    plain = bridge(3)
+    plain.load_state_dict(model.state_dict())
+    judge("plain", plain, steps=8)
+    judge("I2SB", trained(kind="i2sb", symmetry=group, by="augmentation"), steps=8)
+    shown["sharp"] = truth
+    gd.plot.images({name: each[::12] for name, each in shown.items()}).savefig("deblurring.png")
+
+
+def pet() -> None:
+    train, held, test = pairs.ct_and_pet()
+    (truth, ct), group = (each[::6] for each in test), gd.Flip()
+    shuffled = ct[torch.randperm(len(ct), generator=torch.Generator().manual_seed(0))]
+    shown = {"CT": (ct + 1000) / 500}
+    print(f"| {len(ct)} slices | L1, SUV | the same with shuffled CTs | equivariance error |")
+    row("training median", metrics.l1(train.targets.median(0)[0].expand_as(truth), truth))
+    for name, autoencoder in (("pixels", None), ("latents", gd.nn.SmallAutoencoder(1))):
+        network = {"self_conditioning": True} if autoencoder else {}
+        model = bridge(1, symmetry=group, autoencoder=autoencoder, network=network)
+        options = {"condition": train.sources, "validation": held}
+        options["seconds"] = SECONDS / (2 if autoencoder else 1)
+        if autoencoder:
+            gd.fit_autoencoder(model, train.targets, progress=False, device="cpu", **options)
+        timed_fit(model, train.targets, **options)
+        draws = [model.sample(8, condition=each, steps=8, seed=0) for each in (ct, shuffled)]
+        shown[name] = draws[0][0]
+        errors = [metrics.l1(each.quantile(0.5, 0), truth) for each in draws]
+        row(name, *errors, metrics.equivariance_error(model, condition=ct[:4]))
+    regression = pairs.regress(bridge(1, symmetry=group, network=ANY_SIZE), *train, held, SECONDS)
+    row("regression", *(metrics.l1(regression(each), truth) for each in (ct, shuffled)))
+    shown |= {"regression": regression(ct), "PET": truth}
+    gd.plot.images({name: each[::4] for name, each in shown.items()}, span=(0, 4)).savefig(
+        "pet.png"
+    )
+
+
+def vessels() -> None:
+    train, held, (truth, photos) = pairs.retinas()
+    crops = gd.images.Augmented(*train, crop=64, mirror=True, contrast=0.3)
+    held_out, shown = gd.images.Augmented(*held, crop=64), {"photograph": photos}
+    options = {"symmetry": gd.Cyclic(4), "condition": gd.Image(3)}
+    print(f"| {len(truth)} eyes | Dice of one sample | sampling, s |")
+    for by in ("network", "tied", "frames_at_sampling"):
+        model = bridge(1, by=by, **options)
+        timed_fit(model, crops, validation=held_out, seconds=SECONDS)
+        started = time.perf_counter()
+        shown[by] = gd.images.translate(model, photos, steps=8, seed=0)
+        row(by, metrics.dice(shown[by], truth), time.perf_counter() - started)
+    model = bridge(1, network=ANY_SIZE, **options)
+    shown["regression"] = pairs.regress(model, crops, None, (held_out,), SECONDS)(photos)
+    row("regression", metrics.dice(shown["regression"], truth))
+    gd.plot.images(shown | {"mask": truth}).savefig("vessels.png")
+
+
+print_machine()
+for task in arguments.tasks:
+    globals()[task]()
