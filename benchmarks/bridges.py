@@ -27,15 +27,26 @@ def bridge(channels: int, kind: str = "ve", **options: Any) -> gd.ScoreModel:
     return gd.ScoreModel(gd.Euclidean(channels, 64, 64), sde=gd.Bridge(kind), **options)
 
 
+@torch.no_grad()
+def features_of(images: Tensor, extractor: Any) -> Tensor:
+    return torch.cat([extractor(batch) for batch in images.split(32)])
+
+
 def deblurring() -> None:
     train, held, (truth, blurred) = pairs.histology()
-    group, features = gd.Dihedral(4), metrics.extractor("dinov2", size=98)
-    shown = {"bicubic": blurred}
+    group, shown = gd.Dihedral(4), {}
+    # The slide has a grain that DINOv2 notices, so the reference is pooled over the group.
+    poses = gd.groups.PixelAction(group, 64, 64).orbit(truth).flatten(0, 1)
+    extractors = [metrics.extractor("inception_v3", size=139), metrics.extractor("dinov2", size=70)]
+    references = [features_of(poses, each) for each in extractors]
 
     def report(name: str, images: Tensor, *more: float) -> None:
         shown[name] = images = images.clamp(0, 1)
-        distance = metrics.frechet(images, truth, features)
-        row(name, distance, metrics.l1(images, truth), metrics.ssim(images, truth), *more)
+        distances = [
+            metrics.frechet_of_features(features_of(images, each), reference)
+            for each, reference in zip(extractors, references, strict=True)
+        ]
+        row(name, *distances, metrics.l1(images, truth), metrics.ssim(images, truth), *more)
 
     def trained(**options: Any) -> gd.ScoreModel:
         model = bridge(3, **options)
@@ -48,7 +59,9 @@ def deblurring() -> None:
         samples = model.sample(condition=blurred, seed=0, **how)
         report(name, samples, error, time.perf_counter() - started)
 
-    print(f"| {len(truth)} patches | Frechet | L1 | SSIM | equivariance error | sampling, s |")
+    print(
+        f"| {len(truth)} patches | InceptionV3 | DINOv2 | L1 | SSIM | equivariance error | sampling, s |"
+    )
     report("bicubic", blurred)
     model = trained(symmetry=group)
     judge("default", model)

@@ -79,6 +79,22 @@ def way_for(
     return by
 
 
+def require_fits(network: nn.Module, condition: Condition | None) -> None:
+    """Refuse a U-Net that was built for another condition."""
+    if isinstance(network, UNet):
+        own = {name: network.settings()[name] for name in _condition_settings(condition)}
+        if own != _condition_settings(condition):
+            raise ValueError(
+                f"this model's UNet needs {_condition_settings(condition)}, but has {own}; "
+                "give network= a dict of settings, and it is built to fit"
+            )
+
+
+def _condition_settings(condition: Condition | None) -> dict[str, int]:
+    size, picture = condition.network_size if condition else 0, isinstance(condition, Image)
+    return {"condition_size": size * (not picture), "condition_channels": size * picture}
+
+
 def _wraps_own(network: nn.Module | None) -> bool:
     return isinstance(network, Network) and network.settings() is None
 
@@ -94,7 +110,7 @@ def network_for(
     group = group if by is not None and WAYS[by].by_network else None
     if is_image(domain.layout):
         chosen: dict[str, Any] = {"group": group, "tied": by == "tied"}
-        chosen["condition_channels" if isinstance(condition, Image) else "condition_size"] = size
+        chosen |= _condition_settings(condition)
         if by == "tied":  # the least kernel in which a turn and a mirror differ
             chosen["kernel_size"] = 5
         if not isinstance(domain.layout, FreeVectors):  # reflected noise is far from Gaussian

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .groups import Action, PixelAction, SymmetryGroup
+from .groups import PixelAction, SymmetryGroup
+from .groups.action import turn_pixels
 from .manifolds import Domain, Euclidean, FreeVectors
 from .manifolds.layout import is_image
 from .nn import Autoencoder
@@ -40,7 +41,7 @@ class Latents(nn.Module):
             raise ValueError(
                 f"the autoencoder needs sides divisible by {autoencoder.factor}, got {sides}"
             )
-        self.channels = [channels] + [condition_channels] * bool(condition_channels)
+        self.channels = [channels, condition_channels] if condition_channels else [channels]
         if not {*self.channels} <= {1, autoencoder.channels}:
             raise ValueError(
                 f"the autoencoder takes {autoencoder.channels} channels, or grey images, and these "
@@ -48,8 +49,9 @@ class Latents(nn.Module):
             )
         small = [side // autoencoder.factor for side in sides]
         self.autoencoder, self.shape = autoencoder, (autoencoder.latent_channels, *small)
-        self.on_pixels = group and PixelAction(group, *sides)
-        self.on_latents = group and PixelAction(group, *small)
+        if group is not None:
+            PixelAction(group, *small)  # refuses one that cannot act exactly
+        self.group = group
         self.rows = max(
             1, _CHUNK_PIXELS // (sides[0] * sides[1] * int(group.order if group else 1))
         )
@@ -68,7 +70,7 @@ class Latents(nn.Module):
                 own.copy_(torch.stack([low, high if high > low else low + 1]))
 
     def require_faithful(self, images: Tensor) -> None:
-        some = images[:_PROBED].to(self.ranges)
+        some = images[:: 1 + len(images) // _PROBED].to(self.ranges)
         error = float((self.decode(self.encode(some)) - some).norm() / (some - some.mean()).norm())
         if not error <= _MOST_ERROR:
             raise ValueError(
@@ -95,17 +97,18 @@ class Latents(nn.Module):
         return images.expand(-1, self.autoencoder.channels, -1, -1)
 
     def squeeze(self, standard: Tensor) -> Tensor:
-        return _averaged(self.autoencoder.encode, standard, self.on_pixels, self.on_latents)
+        return self._averaged(self.autoencoder.encode, standard)
 
     def restore(self, latents: Tensor) -> Tensor:
         latents = latents.to(self.ranges)
-        return _averaged(self.autoencoder.decode, latents, self.on_latents, self.on_pixels)
+        return self._averaged(self.autoencoder.decode, latents)
 
-
-def _averaged(
-    function: Callable[[Tensor], Tensor], x: Tensor, before: Action | None, after: Action | None
-) -> Tensor:
-    if before is None or after is None:
-        return function(x)
-    orbit = before.orbit(x)
-    return after.undo(function(orbit.flatten(0, 1)).unflatten(0, orbit.shape[:2])).mean(0)
+    def _averaged(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        if self.group is None:
+            return function(x)
+        matrices, results = self.group.matrices, []
+        swaps = (matrices[:, 0, 0].abs() < 0.5) & (x.shape[2] != x.shape[3])
+        for batch in (matrices[~swaps], matrices[swaps])[: 1 + bool(swaps.any())]:
+            outputs = function(torch.cat([turn_pixels(x, g) for g in batch])).split(len(x))
+            results += [turn_pixels(each, g.T) for each, g in zip(outputs, batch, strict=True)]
+        return torch.stack(results).mean(0)

@@ -78,7 +78,7 @@ class ScoreModel(nn.Module):
         self.latents = None
         if autoencoder is not None:
             picture = condition if isinstance(condition, Image) else None
-            self.latents = Latents(autoencoder, domain, picture and picture.size, symmetry)
+            self.latents = Latents(autoencoder, domain, picture.size if picture else None, symmetry)
             domain = self.latents.domain
             if picture:
                 picture.receive(domain.shape)
@@ -95,6 +95,7 @@ class ScoreModel(nn.Module):
         self._regulariser = Regulariser()
         if network is None:
             network = defaults.network_for(domain, symmetry, self.by, condition, settings)
+        defaults.require_fits(network, condition)
         self.network = network
         if self.traits.self_conditioning:
             self.sde.require_gaussian("self-conditioning")
@@ -370,6 +371,7 @@ class ScoreModel(nn.Module):
         sampler, (low, high) = as_sampler(sampler or self.sde.sampler), self.sigma_range
         if steps is None:
             steps = math.ceil(sampler.steps_per_decade * max(3, math.log10(high / low)))
+            steps = min(steps, self.sde.most_steps or steps)
         strength = 1.0 if guidance is None else float(guidance)
         field = SamplingField(self.field, self.sde, strength, self.traits.self_conditioning)
         dynamics, state = Dynamics(self.sde, field, noise, features), self.sde.domain.locate(start)

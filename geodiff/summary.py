@@ -69,6 +69,8 @@ class Summary:
 
     @cached_property
     def _bulk(self) -> Tensor:
+        if is_image(self.domain.layout):
+            return self.points.flatten(1)
         flat = self.points.flatten(1).double()
         return without_outliers(flat).where(mask_of(self.domain.layout, FreeVectors), flat)
 
@@ -106,7 +108,8 @@ class Summary:
     def widest(self) -> float:
         """The standard deviation along the first principal direction."""
         offsets = self.offsets[self._rows]
-        return float(torch.linalg.matrix_norm(offsets, 2)) / len(offsets) ** 0.5
+        gram = offsets @ offsets.T if len(offsets) < offsets.shape[1] else offsets.T @ offsets
+        return float(torch.linalg.eigvalsh(gram)[-1] / len(offsets)) ** 0.5
 
     @cached_property
     def detail(self) -> float:

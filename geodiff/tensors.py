@@ -21,7 +21,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} must be a rectangular array of numbers, and this "
-            f"{type(values).__name__} is not (read_points reads a file)"
+            f"{type(values).__name__} is not (read_points and images.read_images read files)"
         ) from error
     if tensor.is_complex():
         raise TypeError(f"{name} must be real, got {tensor.dtype}")

@@ -36,7 +36,7 @@ class Units(nn.Module):
         flat = [each for each in leaves(self.layout) if isinstance(each[1], FreeVectors)]
         if not flat:
             return
-        mean = without_outliers(x.double()).mean(0)
+        mean = (x.double() if is_image(self.layout) else without_outliers(x.double())).mean(0)
         if action is not None:
             offset = (mean - self.centre).to(self.shift.device)
             mean = self.centre + action.orbit(offset).mean(0).cpu()

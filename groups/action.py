@@ -104,6 +104,12 @@ class PixelAction(Action):
         return _gather_pixels(x, (self.targets if back else self.sources)[elements])
 
 
+def turn_pixels(x: Tensor, matrix: Tensor) -> Tensor:
+    """Images of any shape under one mirror or quarter turn, as `PixelAction` moves square ones."""
+    (a, b), (c, d) = matrix.round().tolist()
+    return (x if a else x.mT).flip([-1] * (a - b < 0) + [-2] * (d - c < 0))
+
+
 def _gather_pixels(x: Tensor, places: Tensor) -> Tensor:
     places = places.view(len(x), *[1] * (x.ndim - 3), x.shape[-2:].numel())
     return x.flatten(-2).take_along_dim(places, -1).view(x.shape)

@@ -189,6 +189,21 @@ def test_tiles_cover_a_large_image_and_turn_with_it():
         gd.images.translate(model, large[..., :7, :])
 
 
+def test_latent_tiles_keep_the_whole_group_on_a_long_image(autoencoder):
+    x = blobs(64, 1, 8)
+    model = gd.ScoreModel(
+        gd.Euclidean(1, 8, 8),
+        sde=gd.Bridge(),
+        symmetry=gd.Dihedral(4),
+        by="augmentation",
+        autoencoder=autoencoder,
+        network=SMALL,
+    )
+    gd.fit(model, x, condition=x, steps=1, progress=False)
+    long = torch.cat([x[:4], x[4:8]], 3)
+    assert (gd.images.translate(model, long, seed=0, steps=4) - long).norm() < 0.3 * long.norm()
+
+
 def test_one_tile_is_the_model_itself(autoencoder):
     options = {"condition": gd.Image(dropout=0.2), "network": SMALL | {"self_conditioning": True}}
     for model in (
@@ -230,6 +245,7 @@ def test_the_dice_term_vanishes_only_for_the_right_mask():
             {"condition": gd.Image(turns=False), "symmetry": gd.Flip()},
             "turns",
         ),
+        (gd.Euclidean(1, 4, 4), {"network": gd.nn.UNet(1)}, "condition_channels"),
         (gd.Euclidean(1, 6, 6), {"autoencoder": gd.nn.SmallAutoencoder(1)}, "divisible by 4"),
         (gd.Euclidean(3, 8, 8), {"autoencoder": gd.nn.SmallAutoencoder(1)}, "channels"),
     ],

@@ -108,7 +108,7 @@ def test_deterministic_samplers_have_their_order(sampler, kind):
     assert math.log2(coarse / fine) == pytest.approx(sampler.order, abs=0.25)
 
 
-@pytest.mark.parametrize("sampler", ["ddpm", "multistep_sde", Hybrid(), DDIM(eta=0.5)], ids=str)
+@pytest.mark.parametrize("sampler", ["ddpm", "multistep_sde", Hybrid(), DDIM(eta=0.5)])
 def test_stochastic_samplers_give_the_law(sampler):
     model = gd.ScoreModel(gd.Euclidean(8), sde=gd.VarianceExploding(0.01, 20), network=Gaussian())
     steps = 50 if sampler == "multistep_sde" else 300

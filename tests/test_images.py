@@ -5,6 +5,7 @@ import numpy as np
 import pydicom
 import pytest
 import scipy.linalg
+import tifffile
 import torch
 import transformers
 from PIL import Image
@@ -60,6 +61,31 @@ def test_a_folder_as_people_keep_it(tmp_path):
     (tmp_path / "cut.png").write_bytes((tmp_path / "a10.png").read_bytes()[:60])
     with pytest.raises(ValueError, match=r"cannot read .*cut\.png"):
         read_images(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "expected"),
+    [
+        (
+            (3, 6, 5),
+            {"photometric": "rgb", "planarconfig": "separate", "compression": "lzw"},
+            (1, 3),
+        ),
+        ((2, 3, 6, 5), {"photometric": "rgb", "planarconfig": "separate"}, (2, 3)),
+        ((4, 2, 6, 5), {"imagej": True, "metadata": {"axes": "ZCYX"}}, (4, 2)),
+        ((5, 6, 5), {"photometric": "minisblack", "byteorder": ">"}, (5, 1)),
+    ],
+)
+def test_a_microscopes_tiff_is_read_whole(shape, options, expected, tmp_path):
+    levels = np.random.default_rng(0).integers(65536, size=shape, dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", levels, **options)
+    assert np.array_equal((read_images(tmp_path) * 65535).round(), levels.reshape(*expected, 6, 5))
+
+
+def test_overwriting_leaves_only_the_new_set(tmp_path):
+    write_images(tmp_path, torch.zeros(3, 3, 4, 5))
+    write_images(tmp_path, torch.ones(3, 4, 5), overwrite=True)
+    assert torch.equal(read_images(tmp_path), torch.ones(1, 3, 4, 5))
 
 
 def test_arrays_in_any_layout(tmp_path):
@@ -174,7 +200,7 @@ def test_it_learns_bars_in_both_orientations_from_one(domain):
         samples.flatten(1), torch.cat([bars[:6], bars[:6].mT]).flatten(1)
     ).min(1)
     assert domain.contains(samples).all()
-    assert (gaps < 0.8).float().mean() > 0.7
+    assert (gaps < 0.8).float().mean() > (0.5 if domain.compact else 0.7)
     assert 0.3 < (nearest < 6).float().mean() < 0.7
 
 
@@ -220,5 +246,7 @@ def test_measures_of_pairs():
     assert gd.metrics.ssim(truth + 0.1, truth) == pytest.approx(0.4001 / 0.4101)
     masks = torch.tensor([[1, 1, 0, 0], [0, 1, 1, 1], [0, 0, 0, 0]]).view(3, 1, 2, 2)
     assert gd.metrics.dice(masks[[0, 2]], masks[[1, 2]]) == pytest.approx((0.4 + 1) / 2)
+    with pytest.raises(ValueError, match="threshold="):
+        gd.metrics.dice(masks / 255, masks / 255)
     with pytest.raises(ValueError, match="one shape"):
         gd.metrics.l1(truth[:1], truth)

@@ -162,3 +162,9 @@ def test_a_drift_must_preserve_the_group():
 def test_what_cannot_be_exact_is_refused(domain, options, message):
     with pytest.raises(ValueError, match=message):
         gd.ScoreModel(domain, **options)
+
+
+def test_pixels_turn_alike_by_index_and_by_flips():
+    group, x = gd.Dihedral(4), torch.arange(9).view(1, 3, 3)
+    by_flips = torch.stack([gd.groups.action.turn_pixels(x, g) for g in group.matrices])
+    assert torch.equal(by_flips, gd.groups.PixelAction(group, 3, 3).orbit(x))

@@ -1,5 +1,6 @@
 """Random crops, and the usual changes that leave a picture as plausible as it was."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,14 @@ class Augmented(Dataset):
         noise: float = 0.0,
         seed: int = 0,
     ) -> None:
+        if isinstance(images, str | os.PathLike):
+            raise TypeError(
+                f"images must be an array or a Dataset, such as ImageFolder({images!r})"
+            )
         if not len(images) or (condition is not None and len(condition) != len(images)):
             got = f"{len(images)} and {'none' if condition is None else len(condition)}"
             raise ValueError(f"there must be images, and one condition for each or none; got {got}")
-        sides = (crop, crop) if isinstance(crop, int) else crop
+        sides = (crop, crop) if isinstance(crop, int | np.integer) else crop
         self.crop = sides and [require_count("each side of the crop", side) for side in sides]
         self.images, self.condition, self.seed = images, condition, seed
         self.mirror, self.turn, self.most_changes = mirror, turn, (brightness, contrast, noise)

@@ -15,6 +15,7 @@ from torch.utils.data import Dataset
 from ..storage import PathLike, replacing
 from .formats import SUFFIXES, encode, from_array, read_file, suffix_of
 
+_KEPT_BYTES = 2**31  # of decoded files, since a small crop would cost a whole one
 _NAMED = 5  # files, in a message
 _OVERSHOOT = 0.75  # how far beyond black and white a model's samples may plausibly stray
 
@@ -28,7 +29,7 @@ def read_images(
 
     Args:
         key: Which array of a `.npz` file.
-        channels_last: For an array whose shape does not tell.
+        channels_last: For an array whose shape does not tell. With it, three axes are one image.
     """
     if not isinstance(source, str | os.PathLike):
         array = source.detach().cpu() if isinstance(source, Tensor) else source
@@ -57,6 +58,8 @@ def read_pairs(sources: Any, targets: Any) -> tuple[Tensor, Tensor]:
 class ImageFolder(Dataset):
     """A folder's images, read when they are needed. They may differ in size, for `Augmented`.
 
+    The first 2 GB that are read stay in memory.
+
     Args:
         condition: A folder of images with the same names. Items are then (image, condition).
         channels: Of the images, by default the first file's. Others are converted if nothing is
@@ -71,11 +74,15 @@ class ImageFolder(Dataset):
         )
         self.channels = [read_file(path, None, None).shape[1] for path in self.paths[0]]
         self.channels[0] = channels or self.channels[0]
+        self._kept: dict[int, Tensor | tuple[Tensor, ...]] = {}
+        self._room = _KEPT_BYTES
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Tensor | tuple[Tensor, ...]:
+        if index in self._kept:
+            return self._kept[index]
         images = []
         for (path, values), channels in zip(
             _read_pair(*self.paths[index]), self.channels, strict=True
@@ -83,7 +90,11 @@ class ImageFolder(Dataset):
             if len(values) != 1:
                 raise ValueError(f"{path} holds {len(values)} pictures; read_images reads stacks")
             images.append(torch.from_numpy(_with_channels(path, values, channels)[0]))
-        return images[0] if len(images) == 1 else tuple(images)
+        item = images[0] if len(images) == 1 else tuple(images)
+        self._room -= sum(image.nbytes for image in images)
+        if self._room >= 0:
+            self._kept[index] = item
+        return item
 
 
 def write_images(
@@ -92,12 +103,12 @@ def write_images(
     """Write numbered files that `read_images` gives back, and return their paths.
 
     Args:
-        images: (images, channels, height, width), with 1 to 4 channels.
+        images: (images, channels, height, width), or one of them, with 1 to 4 channels.
         bits: 8 or 16 for PNG, with values clipped to 0 and 1; or 32 for grey TIFF in any units.
             By default 8 if that holds the values exactly, and otherwise 16.
-        overwrite: Whether files of the same names may be replaced.
+        overwrite: Whether these may replace an earlier set of numbered files in the folder.
     """
-    values = read_images(images, channels_last=False if np.ndim(images) == 4 else None).numpy()
+    values = read_images(images, channels_last=False if np.ndim(images) > 2 else None).numpy()
     if bits not in (None, 8, 16, 32) or values.shape[1] > (1 if bits == 32 else 4):
         raise ValueError(
             f"files hold 1 to 4 channels of 8 or 16 bits, or one of 32; got bits={bits} and "
@@ -113,12 +124,16 @@ def write_images(
         values = (values.clip(0, 1) * (2**bits - 1)).round().astype(f"uint{bits}")
     suffix, digits = ".tif" if bits == 32 else ".png", max(5, len(str(len(values))))
     paths = [Path(folder, f"{row:0{digits}}{suffix}") for row in range(len(values))]
-    if not overwrite and (taken := [path for path in paths if path.exists()]):
+    numbered = re.compile(r"\d{5,}\.(png|tif)")
+    taken = sorted(path for path in Path(folder).glob("*") if numbered.fullmatch(path.name))
+    if taken and not overwrite:
         raise FileExistsError(f"there is already {_listed(taken)}; give overwrite=True to replace")
     Path(folder).mkdir(parents=True, exist_ok=True)
     for path, pixels in zip(paths, values, strict=True):
         with replacing(path) as file:
             file.write(encode(pixels, suffix))
+    for path in {*taken} - {*paths}:
+        path.unlink()
     return paths
 
 

@@ -1,6 +1,7 @@
 """One file's pictures, as (pictures, channels, height, width). White is 1 in 8 and 16 bit files."""
 
 import importlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ def read_file(path: Path, key: str | None, channels_last: bool | None) -> np.nda
             return from_array(_read_array(path, key), channels_last)
         if suffix in (".nii", ".nii.gz"):
             return _read_nifti(path)
+        if suffix in (".tif", ".tiff"):
+            return _read_tiff(path)
         return _read_dicom(path) if suffix == ".dcm" else _read_picture(path)
     except (ImportError, MemoryError):
         raise
@@ -33,11 +36,12 @@ def read_file(path: Path, key: str | None, channels_last: bool | None) -> np.nda
 def from_array(array: np.ndarray, channels_last: bool | None) -> np.ndarray:
     if not 2 <= array.ndim <= 4 or not array.size or array.dtype.kind not in "biuf":
         raise ValueError(f"images are 2 to 4 axes of numbers, got {array.dtype} in {array.shape}")
-    one_in_colour = array.ndim == 3 and array.shape[2] in (3, 4) and channels_last is not False
-    if array.ndim < 4 and not one_in_colour:
+    if array.ndim == 3 and channels_last is None and array.shape[2] in (1, 3, 4):
+        channels_last = True
+    if array.ndim == 2 or (array.ndim == 3 and channels_last is None):
         return _to_unit(array.reshape(-1, 1, *array.shape[-2:]))
     array = array.reshape(-1, *array.shape[-3:])
-    if channels_last is None and not one_in_colour:
+    if channels_last is None:
         first, middle, last = array.shape[1:]
         if (first <= _MOST_CHANNELS) == (last <= _MOST_CHANNELS):
             if (first == middle) == (middle == last):
@@ -48,7 +52,7 @@ def from_array(array: np.ndarray, channels_last: bool | None) -> np.ndarray:
             channels_last = first == middle
         else:
             channels_last = last <= _MOST_CHANNELS
-    return _to_unit(array.transpose(0, 3, 1, 2) if channels_last or one_in_colour else array)
+    return _to_unit(array.transpose(0, 3, 1, 2) if channels_last else array)
 
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
@@ -78,36 +82,46 @@ def _read_array(path: Path, key: str | None) -> np.ndarray:
 
 def _read_picture(path: Path) -> np.ndarray:
     with Image.open(path) as picture:
-        if (
-            picture.mode in ("RGB", "RGBA")
-            and ";16" in str(picture.tile)
-            and picture.format in ("PNG", "TIFF")
-        ):
-            import imagecodecs  # Pillow would drop the low 8 bits of colour
+        # Pillow would drop the low 8 bits of colour.
+        if picture.mode in ("RGB", "RGBA") and re.search(r";16B|65535", str(picture.tile)):
+            if picture.format != "PNG":
+                raise ValueError("16 bits of colour are read only from PNG and TIFF")
+            import imagecodecs
 
-            return from_array(
-                imagecodecs.imread(path, codec=str(picture.format).lower())[None], True
-            )
+            return from_array(imagecodecs.png_decode(path.read_bytes()), True)
         # A camera's JPEG may hold a second frame, which is only a preview.
         frames = [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture)
-        return np.stack([_to_unit(_planes(frame)) for frame in frames])
+        planes = np.stack(np.broadcast_arrays(*(_to_unit(_planes(frame)) for frame in frames)))
+        from_palette = picture.format == "GIF" or picture.mode == "P"
+    grey = from_palette and planes.shape[1] == 3 and not np.ptp(planes, axis=1).any()
+    return planes[:, :1] if grey else planes
 
 
-def _planes(picture: Image.Image) -> np.ndarray:
-    is_pnm, picture = picture.format == "PPM", ImageOps.exif_transpose(picture)
-    if picture.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "F") and ";16" not in picture.mode:
-        palette, picture = (
-            picture.mode == "P",
-            picture.convert("RGBA" if picture.has_transparency_data else "RGB"),
-        )
-        if palette and picture.mode == "RGB" and not np.ptp(np.asarray(picture), axis=2).any():
-            picture = picture.convert("L")
-    array = (
-        np.asarray(picture).astype(np.uint16)
-        if is_pnm and picture.mode == "I"
-        else np.asarray(picture)
-    )
+def _planes(frame: Image.Image) -> np.ndarray:
+    picture = ImageOps.exif_transpose(frame)
+    if picture.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F"):
+        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    array = np.asarray(picture, np.uint16 if picture.mode == "I" else None)
     return np.atleast_3d(array).transpose(2, 0, 1)
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    """Its channels and samples as channels, and its pages, depths and times as images."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        main, page = file.series[0], file.series[0].keyframe
+        colouring = page.photometric.name
+        if colouring not in ("MINISBLACK", "MINISWHITE", "RGB") or page.tags.valueof(274, 1) != 1:
+            return _read_picture(path)  # a palette, inks or a turned camera
+        parts = [each.asarray() for each in file.series if each.shape == main.shape]
+    array = np.stack(parts)
+    channels = [1 + main.axes.index(axis) for axis in "CS" if axis in main.axes]
+    pixels = [1 + main.axes.index(axis) for axis in "YX"]
+    array = np.moveaxis(array, channels + pixels, range(-len(channels) - 2, 0))
+    count = int(np.prod(array.shape[: -len(channels) - 2]))
+    planes = _to_unit(array.reshape(count, -1, *array.shape[-2:]))
+    return 1 - planes if colouring == "MINISWHITE" else planes
 
 
 def _read_nifti(path: Path) -> np.ndarray:

@@ -53,7 +53,7 @@ def from_diffusers(source: Any, *, symmetry: SymmetryGroup | None = None) -> Sco
             source.unet, asdict(schedule), _PREDICTIONS[config.prediction_type]
         ),
         symmetry=symmetry,
-        by=symmetry and "frames",
+        by="frames" if symmetry else None,
         condition=Classes(unet.num_class_embeds) if unet.get("num_class_embeds") else None,
     )
     model.units.shift.fill_(0.5)

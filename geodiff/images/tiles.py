@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..conditions import Image
 from ..groups import SymmetryGroup
+from ..groups.action import turn_pixels
 from ..manifolds import Euclidean, State
 from ..model import ScoreModel
 from ..nn import Network
@@ -86,20 +87,21 @@ def translate(
     if group is not None and height != width:
         swaps = group.matrices[:, 0, 0].abs() < 0.5
         if swaps.any() and height > width:  # lay it on its side, by an element of the group
-            (_, up), (right, _) = group.matrices[swaps][0].tolist()
-            mirrored = [-1] * (up > 0) + [-2] * (right > 0)
-            turned = translate(model, sources.mT.flip(mirrored), n, overlap=overlap, **options)
-            return turned.flip(mirrored).mT
+            g = group.matrices[swaps][0]
+            turned = translate(model, turn_pixels(sources, g), n, overlap=overlap, **options)
+            return turn_pixels(turned, g.T)
         group = SymmetryGroup(group.matrices[~swaps])
     whole = ScoreModel(
         Euclidean(channels, height, width),
         sde=model.sde,
         network=_Tiles(model, overlap),
         symmetry=group,
-        by=group and "network",
+        by="network" if group else None,
         condition=model.condition,
         autoencoder=model.latents.autoencoder if model.latents else None,
-    ).to(model.device, model.sde.prior_std.dtype)
+    ).to(model.device, next(model.sde.buffers()).dtype)
+    if whole.latents:  # which were learned as a mean over the whole group
+        whole.latents.group = model.symmetry
     # The units are the same for every pixel, so the first one's serve.
     own = {
         name: v[:, :1, :1] if name.startswith("units.") else v for name, v in model.named_buffers()

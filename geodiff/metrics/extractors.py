@@ -43,7 +43,7 @@ def extractor(name: str | os.PathLike[str], *, size: int | None = None) -> Extra
     def features(images: Tensor) -> Tensor:
         if images.shape[1] not in (1, 3):
             raise ValueError(f"{name} takes grey or RGB images, got {images.shape[1]} channels")
-        side = size or config["input_size"][-1]
+        side = size or int(config["input_size"][-1])
         resized = functional.interpolate(images, side, mode="bicubic", antialias=True)
         output = network.to(images.device)((resized - mean.to(images)) / std.to(images))
         return output if through_timm else output.pooler_output.flatten(1)

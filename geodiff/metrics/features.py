@@ -11,7 +11,7 @@ from . import extractors
 from .extractors import Extractor
 
 _BATCH = 64
-_OVERSHOOT = 1.0  # beyond black or white, past which images must be in other units
+_OVERSHOOT = 0.4  # beyond black or white; if many values lie further, they are in other units
 
 
 def frechet(
@@ -68,8 +68,9 @@ def _features(
             f"{name} needs shape (images, channels, height, width), with two or more images; "
             f"got {tuple(images.shape)}"
         )
-    if not (images - 0.5).abs().mean() <= _OVERSHOOT:
-        raise ValueError(f"{name} must run from 0 to 1, but reach {float(images.abs().max()):.4g}")
+    if not ((images - 0.5).abs() <= 0.5 + _OVERSHOOT).float().mean() > 0.9:
+        low, high = images.aminmax()
+        raise ValueError(f"{name} must run from 0 to 1, but run from {low:.4g} to {high:.4g}")
     extract = extractors.extractor(extractor) if isinstance(extractor, str) else extractor
     action = group and PixelAction(group, *images.shape[2:]).to(images.device)
     found = []

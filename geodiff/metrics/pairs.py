@@ -31,7 +31,10 @@ def ssim(images: Any, truth: Any, *, span: float = 1.0) -> float:
 
 def dice(masks: Any, truth: Any, *, threshold: float = 0.5) -> float:
     """The overlap of the pixels from `threshold` up. Two empty masks agree fully."""
-    first, second = (each.reshape(len(each), -1) >= threshold for each in _paired(masks, truth))
+    values = _paired(masks, truth)
+    if 0 < (top := values[1].max()) < threshold:
+        raise ValueError(f"the true masks reach only {top:.3g}; give threshold={top / 2:.3g}")
+    first, second = (each.reshape(len(each), -1) >= threshold for each in values)
     pairs = zip(first, second, strict=True)
     return float(np.mean([1 - distance.dice(a, b) if (a | b).any() else 1 for a, b in pairs]))
 

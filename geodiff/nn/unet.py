@@ -23,7 +23,7 @@ _WIDTHS = (16, 32, 64, 96, 128)
 _COARSEST = 8  # pixels a side
 _CONTEXT = 64
 _DETAIL_WINDOW, _LEAST_DETAIL = 9, 0.005
-_MODES, _MODE_VALUES = 64, 2**23
+_MODES, _MODE_VALUES = 64, 2**22
 
 
 class UNet(Denoiser):
@@ -133,8 +133,12 @@ class UNet(Denoiser):
     def for_domain(cls, domain: Domain, **settings: Any) -> Self:
         """The default for `domain`, with any of the constructor's settings changed."""
         levels = 1 + max(0, math.ceil(math.log2(max(domain.shape[1:]) / _COARSEST)))
+        group, widths = settings.get("group"), [*_WIDTHS, *_WIDTHS[-1:] * levels][: max(levels, 2)]
+        # With fewer fields than colours, the finest level could not even pass the image on.
+        order = len(group.matrices) if isinstance(group, SymmetryGroup) else 1
+        least = min(order * (domain.shape[0] + 1), _WIDTHS[2])
         defaults: dict[str, Any] = {
-            "widths": [_WIDTHS[min(level, len(_WIDTHS) - 1)] for level in range(max(levels, 2))],
+            "widths": [max(width, least) for width in widths],
             "size": domain.shape[1:],
         }
         return cls(domain.shape[0], **(defaults | settings))

@@ -17,6 +17,7 @@ from .process import base_log_prob
 _STRENGTHS = {"ve": 1.0, "vp": 2.8, "i2sb": 0.75}
 _COVERED = 3  # standard deviations of the widest direction that the condition leaves open
 _ARRIVED = 30  # times the strength: the noise, relative to the data, at which sampling starts
+_TRAINING_MIDDLE, _TRAINING_WIDTH = 0.5, 0.22  # as shares of the range of log sigma
 _FAR_SHARE = 0.1  # of the training rows lie well beyond the strength, where sampling starts
 _VP_FLAT_SHARE = 1 / 11  # of the integral of beta = 0.1 + 2 t
 _I2SB_LEAST_ROOT = 0.577  # of the most, for a beta from 1e-4 to 3e-4
@@ -53,7 +54,8 @@ class Bridge(FlatProcess):
 
     def calibrate(self, summary: Summary, unit: float) -> None:
         x, y = summary.points, self._source(summary.features)
-        slope = (x * y).sum() / y.square().sum().clamp(min=1e-12)
+        pooled = [0, *range(2, x.ndim)]  # a slope for each channel
+        slope = (x * y).sum(pooled, keepdim=True) / (y.square().sum(pooled, keepdim=True) + 1e-12)
         reach = max(_COVERED * replace(summary, points=x - slope * y).widest, 1.0)
         if self.kind == "ve" and self._given_strength is None:
             self.strength.fill_(reach)
@@ -63,7 +65,7 @@ class Bridge(FlatProcess):
         if self.kind != "ve":
             return self._at_paper_time(share)
         (low, high), knee = self.log_range, self.strength.log() + 1
-        near = bell((share / (1 - _FAR_SHARE)).clamp(max=1))
+        near = bell((share / (1 - _FAR_SHARE)).clamp(max=1), _TRAINING_MIDDLE, _TRAINING_WIDTH)
         far = (1 - (1 - share) / _FAR_SHARE).clamp(min=0)
         return (low + (knee - low) * near + (high - knee) * far).exp()
 

@@ -23,11 +23,11 @@ def karras_grid(progress: Tensor, low: Tensor | float, high: Tensor | float) -> 
     return (low + (high - low) * progress) ** _GRID_POWER
 
 
-def bell(share: Tensor) -> Tensor:
+def bell(share: Tensor, middle: float, width: float) -> Tensor:
     """Quantiles of a normal law that is cut off at 0 and 1."""
-    ends = torch.special.ndtr((share.new_tensor([0, 1]) - _TRAINING_MIDDLE) / _TRAINING_WIDTH)
+    ends = torch.special.ndtr((share.new_tensor([0, 1]) - middle) / width)
     quantiles = torch.special.ndtri(ends[0].lerp(ends[1], share))
-    return (_TRAINING_MIDDLE + _TRAINING_WIDTH * quantiles).clamp(0, 1)
+    return (middle + width * quantiles).clamp(0, 1)
 
 
 class FlatProcess(Brownian):
@@ -58,7 +58,7 @@ class VarianceExploding(FlatProcess):
         return karras_grid(progress, *self.log_range.to(progress.dtype).exp())
 
     def training_time(self, share: Tensor) -> Tensor:
-        return super().time(bell(share))
+        return super().time(bell(share, _TRAINING_MIDDLE, _TRAINING_WIDTH))
 
 
 class VariancePreserving(FlatProcess):
@@ -86,6 +86,7 @@ class VariancePreserving(FlatProcess):
         self.schedule = schedule
         if schedule:
             self.sampler = "multistep"
+            self.most_steps = schedule.steps if schedule.discrete else None
 
     def signal(self, t: Tensor) -> Tensor:
         return (1 + t**2).rsqrt()

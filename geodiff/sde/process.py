@@ -45,6 +45,7 @@ class Process(nn.Module, ABC):
     draws = 1  # how many rows `perturb` gives for each that it is given
     lookahead = 1  # how many batches it pays to perturb at once
     sampler = "rk4"  # the default
+    most_steps: int | None = None  # if time is discrete
 
     @property
     def gaussian(self) -> bool:

@@ -1,6 +1,5 @@
 """Training or fine-tuning a latent model's autoencoder."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -64,8 +63,7 @@ def fit_autoencoder(
     model.latents.measure(some.points, some.conditions)
     if budget.flexible:
         budget.steps = _DEFAULT_STEPS
-    train = replace(train, weights=train.weights.to(model.device))
-    held_out = held_out and held_out.to(model.device)
+    train, held_out = train.to(model.device), held_out and held_out.to(model.device)
     noise, batch_size = Noise.seeded(seed, model.device), require_count("batch_size", batch_size)
     run = _Reconstruction(model.latents, train, held_out, batch_size, noise)
     run.offer_current_weights()

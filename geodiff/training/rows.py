@@ -15,7 +15,7 @@ from .sources import ImageSource, unpack
 
 _DEFAULT_FRACTION, _MOST_HELD_OUT = 0.1, 16_384
 _MOST_HELD_OUT_IMAGES = 256
-_FEWEST_CALIBRATED, _CALIBRATED_VALUES = 32, 2**21
+_FEWEST_CALIBRATED, _MOST_CALIBRATED, _CALIBRATED_VALUES = 32, 2048, 2**21
 _KEPT_LATENTS = 2**28  # values; up to this many are encoded once, not at every visit
 
 
@@ -71,11 +71,16 @@ class StreamedRows:
         return rows if self.model is None else rows.encoded(self.model)
 
     def some(self, most: int | None = None) -> Rows:
-        most = most or max(_FEWEST_CALIBRATED, _CALIBRATED_VALUES // self.source.size)
+        most = most or min(
+            max(_FEWEST_CALIBRATED, _CALIBRATED_VALUES // self.source.size), _MOST_CALIBRATED
+        )
         return self[Noise.seeded(0).permutation(len(self))[:most].sort().values].loaded()
 
+    def to(self, device: torch.device) -> "StreamedRows":
+        return replace(self, weights=self.weights.to(device))
+
     def encoded(self, model: ScoreModel) -> "AnyRows":
-        rows = replace(self, weights=self.weights.to(model.device), model=model)
+        rows = replace(self.to(model.device), model=model)
         if model.latents is None or len(self) * model.sde.domain.dim > _KEPT_LATENTS:
             return rows
         if self.source.is_dataset:  # which may give something new each time
