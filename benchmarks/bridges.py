@@ -14,7 +14,7 @@ from geodiff import metrics
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tasks", nargs="+", choices=["deblurring", "pet", "vessels"])
-parser.add_argument("--seconds", type=float, default=120, help="to train each model")
+parser.add_argument("--seconds", type=float, default=90, help="to train a model")
 arguments = parser.parse_args()
 SECONDS, ANY_SIZE = arguments.seconds, {"size": None}
 
@@ -35,51 +35,57 @@ def features_of(images: Tensor, extractor: Any) -> Tensor:
 def deblurring() -> None:
     train, held, (truth, blurred) = pairs.histology()
     group, shown = gd.Dihedral(4), {}
-    # The slide has a grain that DINOv2 notices, so the reference is pooled over the group.
-    poses = gd.groups.PixelAction(group, 64, 64).orbit(truth).flatten(0, 1)
-    extractors = [metrics.extractor("inception_v3", size=139), metrics.extractor("dinov2", size=70)]
-    references = [features_of(poses, each) for each in extractors]
+    orbit = gd.groups.PixelAction(group, 64, 64).orbit
+    # The slide has a grain that the features notice, so the reference is pooled over the group.
+    extractors = [metrics.extractor("inception_v3", size=107), metrics.extractor("dinov2", size=70)]
+    references = [features_of(orbit(truth).flatten(0, 1), each) for each in extractors]
 
-    def report(name: str, images: Tensor, *more: float) -> None:
-        shown[name] = images = images.clamp(0, 1)
+    def report(name: str, sets: Tensor, *more: float) -> None:
+        """For one or more answers to each patch, of which the first is compared with its truth."""
+        sets = sets.clamp(0, 1)
+        shown[name] = first = sets[0]
         distances = [
-            metrics.frechet_of_features(features_of(images, each), reference)
+            metrics.frechet_of_features(features_of(sets.flatten(0, 1), each), reference)
             for each, reference in zip(extractors, references, strict=True)
         ]
-        row(name, *distances, metrics.l1(images, truth), metrics.ssim(images, truth), *more)
+        row(name, *distances, metrics.l1(first, truth), metrics.ssim(first, truth), *more)
 
-    def trained(**options: Any) -> gd.ScoreModel:
+    def trained(seconds: float, **options: Any) -> gd.ScoreModel:
         model = bridge(3, **options)
-        timed_fit(model, train.targets, condition=train.sources, validation=held, seconds=SECONDS)
+        timed_fit(model, train.targets, condition=train.sources, validation=held, seconds=seconds)
         return model
 
     def judge(name: str, model: gd.ScoreModel, **how: Any) -> None:
-        error = metrics.equivariance_error(model, group, condition=blurred[:1], steps=8)
-        started = time.perf_counter()
-        samples = model.sample(condition=blurred, seed=0, **how)
-        report(name, samples, error, time.perf_counter() - started)
+        error = metrics.equivariance_error(model, group, condition=blurred[:1])
+        report(name, model.sample(1, condition=blurred, seed=0, **how), error)
 
-    print(
-        f"| {len(truth)} patches | InceptionV3 | DINOv2 | L1 | SSIM | equivariance error | sampling, s |"
-    )
-    report("bicubic", blurred)
-    model = trained(symmetry=group)
-    judge("default", model)
-    judge("20 calls", model, steps=20)
+    print(f"| {len(truth)} patches | InceptionV3 | DINOv2 | L1 | SSIM | equivariance error |")
+    report("bicubic", blurred[None])
+    report("bicubic in 8 poses", orbit(blurred))
+    report("training patches", train.targets[None, -len(truth) :])
+    shallow = {"widths": (48, 64)}
+    model = trained(5 * SECONDS, symmetry=group, network=shallow)
+    samples = model.sample(8, condition=blurred, steps=10, seed=0)
+    report("8 samples of each, 10 calls", samples)
+    report("their mean", samples.mean(0, keepdim=True))
     judge("8 calls", model, steps=8)
+    judge("20 calls", model, steps=20)
     judge("hybrid, 119 calls", model, sampler="hybrid", steps=40)
-    report("mean of 8", model.sample(8, condition=blurred, steps=8, seed=0).mean(0))
-    regression = pairs.regress(bridge(3, symmetry=group, network=ANY_SIZE), *train, held, SECONDS)
-    report("regression", regression(blurred))
+    plain = bridge(3, symmetry=group, network=shallow | ANY_SIZE)
+    report("regression", pairs.regress(plain, *train, held, SECONDS)(blurred)[None])
+
     # Trained with augmentation, the same weights are the plain bridge and the frame-averaged one.
-    model = trained(symmetry=group, by="frames_at_sampling")
+    small = {"widths": (24, 32)}
+    model = trained(SECONDS, symmetry=group, by="frames_at_sampling", network=small)
     judge("frame-averaged", model, steps=8)
-    plain = bridge(3)
+    plain = bridge(3, network=small)
     plain.load_state_dict(model.state_dict())
     judge("plain", plain, steps=8)
-    judge("I2SB", trained(kind="i2sb", symmetry=group, by="augmentation"), steps=8)
-    shown["sharp"] = truth
-    gd.plot.images({name: each[::12] for name, each in shown.items()}).savefig("deblurring.png")
+    model = trained(SECONDS, kind="i2sb", symmetry=group, by="augmentation", network=small)
+    judge("I2SB", model, steps=8)
+    names = ["bicubic", "20 calls", "their mean", "regression", "plain", "I2SB"]
+    rows = {name: shown[name][::16] for name in names} | {"sharp": truth[::16]}
+    gd.plot.images(rows).savefig("deblurring.png")
 
 
 def pet() -> None:

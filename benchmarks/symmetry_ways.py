@@ -11,7 +11,7 @@ import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("ways", nargs="*", default=["none", *gd.symmetry.WAYS])
-parser.add_argument("--seconds", type=float, default=60)
+parser.add_argument("--seconds", type=float, default=50)
 parser.add_argument("--images", type=int, default=600)
 arguments = parser.parse_args()
 

@@ -27,7 +27,7 @@ model = gd.ScoreModel(
     gd.Euclidean(sharp.shape[1], side, side),
     sde=gd.Bridge(arguments.kind),
     symmetry=gd.Dihedral(4),
-    network={"widths": (96, 192, 256, 384), "blocks": 2} if arguments.gpu else {},
+    network={"widths": (96, 192, 256), "blocks": 2} if arguments.gpu else {"widths": (48, 64)},
 )
 train, held_out = (gd.images.Augmented(*pairs, crop=side) for pairs in (train, held_out))
 length = {"steps": 30_000, "batch_size": 64} if arguments.gpu else {"steps": 1500}
