@@ -10,8 +10,9 @@ from pathlib import Path
 
 import matplotlib.image
 import pytest
+import transformers
 import trimesh
-from truth import lopsided_sphere, lopsided_torus
+from truth import blobs, lopsided_sphere, lopsided_torus
 
 import geodiff as gd
 
@@ -44,9 +45,34 @@ def folder(tmp_path, monkeypatch):
         "reflected_walk --walkers 500",
         "proportions --seconds 0.3",
         "own_region --pixels 500 --seconds 0.3",
+        "handed_points --shown 50 --seconds 0.1",
     ],
 )
 def test_example_draws_its_picture(command, folder, monkeypatch):
+    run_example(command, folder, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "schedules first/00000.png",
+        "rotated_mnist first --shares 1 --by network --extractor features --seconds 0.1",
+        "histology first --crop 6 --by tied --extractor features --seconds 0.1",
+        "deblurring first --blurred second --seconds 0.1",
+        "ct_to_pet first second --seconds 0.1",
+        "vessels first second --crop 6 --dice 1 --seconds 0.1",
+    ],
+)
+def test_image_example_draws_its_picture(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("first", "second")):
+        gd.images.write_images(name, blobs(20, 1, 8, seed))
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("features")
+    run_example(command, tmp_path, monkeypatch)
+
+
+def run_example(command, folder, monkeypatch):
     name, *arguments = command.split()
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))

@@ -39,6 +39,6 @@ def images(rows: Any, *, columns: int = 12, span: tuple[float, float] = (0, 1)) 
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False)
         for picture, ax in zip(line, axes, strict=False):
-            ax.imshow(picture.squeeze(2), cmap="gray", vmin=0, vmax=1)
+            ax.imshow(picture.squeeze(2).numpy(), cmap="gray", vmin=0, vmax=1)
         axes[0].set_ylabel(title, fontsize=8)
     return figure
