@@ -20,10 +20,10 @@ ax = curves.subplots()
 for name in ("linear", "quadratic", "cosine", "scaled_linear"):
     sigmas = gd.Schedule(name).sigmas
     ax.plot(-2 * sigmas.log(), label=name)
-    shown = sigmas[::50, None, None, None]
+    shown = sigmas[::100, None, None, None]
     rows[name] = (clean + shown * noise) / (1 + shown**2).sqrt()
 ax.set(xlabel="step", ylabel="log signal-to-noise ratio")
 ax.legend()
 curves.savefig("schedules_snr.png")
-gd.plot.images(rows, columns=20, span=(-1, 1)).savefig("schedules.png")
+gd.plot.images(rows, span=(-1, 1)).savefig("schedules.png")
 print("wrote schedules.png and schedules_snr.png")

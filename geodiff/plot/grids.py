@@ -31,7 +31,7 @@ def images(rows: Any, *, columns: int = 12, span: tuple[float, float] = (0, 1)) 
         lines += [(title, line) for line in shades.split(columns)[: 1 if title else None]]
     across, (height, width) = max(len(line) for _, line in lines), lines[0][1].shape[1:3]
     side = min(_INCHES / across, 3)
-    size = side * across + 0.4, side * height / width * len(lines)
+    size = side * across + 0.8, side * height / width * len(lines)
     figure = Figure(size, dpi=110, layout="constrained")
     for (title, line), axes in zip(
         lines, figure.subplots(len(lines), across, squeeze=False), strict=True
@@ -40,5 +40,5 @@ def images(rows: Any, *, columns: int = 12, span: tuple[float, float] = (0, 1)) 
             ax.set(xticks=[], yticks=[], frame_on=False)
         for picture, ax in zip(line, axes, strict=False):
             ax.imshow(picture.squeeze(2).numpy(), cmap="gray", vmin=0, vmax=1)
-        axes[0].set_ylabel(title, fontsize=8)
+        axes[0].set_ylabel(title, fontsize=8, rotation=0, ha="right", va="center")
     return figure
