@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import geodiff as gd
-from geodiff.sampling import DDIM, Hybrid, Multistep
+from geodiff.sampling import DDIM, DDPM, Hybrid, Multistep
 from geodiff.tensors import Noise
 
 SPREAD = 0.6
@@ -108,13 +108,25 @@ def test_deterministic_samplers_have_their_order(sampler, kind):
     assert math.log2(coarse / fine) == pytest.approx(sampler.order, abs=0.25)
 
 
-@pytest.mark.parametrize("sampler", ["ddpm", "multistep_sde", Hybrid(), DDIM(eta=0.5)])
-def test_stochastic_samplers_give_the_law(sampler):
-    model = gd.ScoreModel(gd.Euclidean(8), sde=gd.VarianceExploding(0.01, 20), network=Gaussian())
-    steps = 50 if sampler == "multistep_sde" else 300
-    assert model.sample(2000, sampler=sampler, steps=steps, seed=0).std() == pytest.approx(
-        SPREAD, 0.03
-    )
+class OneKickEach(Noise):
+    """Draw k is 1 in row k alone, so that a linear sampler's rows add up to its exact variance."""
+
+    draws = 0
+
+    def normal(self, rows, size):
+        self.draws += 1
+        return (torch.arange(rows) == self.draws).double()[:, None]
+
+
+@pytest.mark.parametrize("sampler", [DDPM(), Multistep(eta=1), Hybrid(), DDIM(eta=0.5)], ids=type)
+def test_stochastic_samplers_reach_the_law_at_their_order(sampler):
+    sde, errors = gd.VarianceExploding(1e-3, 20), []
+    model = gd.ScoreModel(gd.Euclidean(1), sde=sde, network=Gaussian()).double()
+    for steps in (160, 320):
+        start = torch.eye(steps + 1, 1, dtype=torch.float64) * math.hypot(20, SPREAD)
+        ends = model.run_from(start, None, OneKickEach(torch.Generator()), sampler, steps)
+        errors.append(abs(float(ends.norm()) - SPREAD))
+    assert math.log2(errors[0] / errors[1]) == pytest.approx(sampler.order, abs=0.3)
 
 
 class Ideal(nn.Module):

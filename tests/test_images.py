@@ -14,6 +14,7 @@ from truth import blobs, seeded
 
 import geodiff as gd
 from geodiff.images import Augmented, ImageFolder, read_images, read_pairs, write_images
+from geodiff.training.rows import as_training_rows, split
 
 SMALL = {"widths": (8, 16)}
 COLOUR = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)
@@ -169,8 +170,6 @@ def test_only_what_is_needed_is_read():
 
 
 def test_crops_of_one_picture_are_held_out_together():
-    from geodiff.training.rows import as_training_rows, split
-
     pictures = torch.arange(20.0).view(-1, 1, 1, 1).expand(-1, 1, 6, 6)
     model = gd.ScoreModel(gd.Euclidean(1, 4, 4))
     train, held = split(

@@ -72,6 +72,13 @@ def test_a_file_of_format_1_opens_with_its_density():
     assert torch.allclose(found, torch.tensor(expected["log_prob"]), atol=5e-3)
 
 
+def test_a_bridge_of_format_1_opens_with_its_score():
+    expected = json.loads((STORED / "format_1_bridge.json").read_text())
+    model = gd.load(STORED / "format_1_bridge.safetensors")
+    found = model.score(expected["x"], 0.2, condition=expected["y"])
+    assert torch.allclose(found.float(), torch.tensor(expected["score"]), atol=1e-4)
+
+
 class OwnNetwork(torch.nn.Linear):
     def forward(self, x, sigma):
         return super().forward(x)
