@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import images, metrics, nn, sampling, sde, testing
+from . import images, metrics, nn, planning, sampling, sde, testing
 from .calculus import divergence
 from .conditions import Classes, Condition, Image, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
@@ -116,6 +116,7 @@ __all__ = [
     "load",
     "metrics",
     "nn",
+    "planning",
     "plot",
     "read_columns",
     "read_labels",

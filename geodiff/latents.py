@@ -83,7 +83,6 @@ class Latents(nn.Module):
         chunks = images.split(self.rows)
         return torch.cat([self.squeeze(self.standard(chunk, role)) for chunk in chunks])
 
-    @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
         images = torch.cat([self.restore(chunk) for chunk in latents.split(self.rows)])
         low, high = self.ranges[0]

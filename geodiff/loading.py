@@ -49,14 +49,17 @@ from .model import ScoreModel
 from .nn import (
     Autoencoder,
     DiffusersDenoiser,
+    PathNetwork,
     PointNetwork,
     PretrainedAutoencoder,
     SmallAutoencoder,
     SteerableUNet,
     SteerableVectorNetwork,
+    TemporalUNet,
     UNet,
     VectorNetwork,
 )
+from .planning import Planner, Robot, Scene, scene_files
 from .sde import (
     Bridge,
     Brownian,
@@ -87,7 +90,8 @@ _BUILDERS: dict[str, dict[str, Callable[..., Any]]] = {
     ),
     "network": _by_name(
         DiffusersDenoiser, PointNetwork, SteerableUNet, SteerableVectorNetwork, UNet, VectorNetwork
-    ),
+    )
+    | _by_name(PathNetwork, TemporalUNet),
     "autoencoder": _by_name(PretrainedAutoencoder, SmallAutoencoder),
     "symmetry": _by_name(
         SymmetryGroup, Cyclic, Dihedral, Flip, Tetrahedral, Octahedral, Icosahedral, SO2, SO3
@@ -109,8 +113,9 @@ def load(
     loss: Loss | None = None,
     condition: Condition | None = None,
     autoencoder: Autoencoder | None = None,
-) -> ScoreModel:
-    """The model that `model.save` wrote, on the CPU.
+    robot: Robot | None = None,
+) -> Any:
+    """The `ScoreModel` or the `Planner` that its `save` wrote, on the CPU.
 
     A file holds no code. Pass each part that was your own, built as it was then; its weights
     are filled in from the file.
@@ -127,13 +132,23 @@ def load(
     }
     try:
         parts = {role: _build(role, described.get(role), given[role]) for role in given}
-        model = ScoreModel(**parts, by=described.get("by"))
+        planner = _planner(described.get("planner"), parts["network"], robot)
+        model = planner.model if planner else ScoreModel(**parts, by=described.get("by"))
         if tensors["_calibrated"].dtype == torch.float64:
             model.double()
         model.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    return model.eval()
+    model.eval()
+    return planner or model
+
+
+def _planner(description: Any, network: nn.Module, robot: Robot | None) -> Planner | None:
+    if description is None:
+        return None
+    settings = description["settings"]
+    scene = Scene(**scene_files.parse(settings["scene"], robot, None))
+    return Planner(scene, method=settings["method"], network=network)
 
 
 def _build(role: str, description: dict[str, Any] | None, given: Any) -> Any:

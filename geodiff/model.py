@@ -1,6 +1,7 @@
 """`ScoreModel`: what a user asks of a domain, a process, a network and a group."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,23 @@ from .composition import Composition
 from .hinting import SamplingField
 from .manifolds.domain import require_count
 from .manifolds.layout import is_image
-from .sampling import Dynamics, Sampler, as_sampler, integrate, log_likelihood
+from .sampling import (
+    Course,
+    Dynamics,
+    Guidance,
+    Sampler,
+    Steering,
+    as_sampler,
+    integrate,
+    log_likelihood,
+)
 from .summary import Summary
+from .symmetry.frames import Turn
 from .tensors import Noise, as_tensor, evaluating, per_row, take
 
 _SUMMARY_VALUES = 2**22
+
+Guides = float | Guidance | Sequence[float | Guidance] | None
 
 
 class ScoreModel(Composition):
@@ -124,7 +137,7 @@ class ScoreModel(Composition):
         condition: Any = None,
         sampler: Sampler | str | None = None,
         steps: int | None = None,
-        guidance: float | None = None,
+        guidance: Guides = None,
         seed: int | None = None,
     ) -> Tensor:
         """Draw (n, *shape) points; one for each condition; or, given both, (n, conditions, ...).
@@ -134,8 +147,9 @@ class ScoreModel(Composition):
                 "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid"; or a `Sampler`. The
                 process has a default.
             steps: By default, enough for this sampler over the model's range of noise.
-            guidance: How strongly to follow a condition that has `dropout`. 1 is the model's own
-                conditional law, and 0 ignores the condition.
+            guidance: A `Cost`, a `Constraint` or another `Guidance`. Or a number: how strongly to
+                follow a condition that has `dropout`, where 1 is the model's own conditional law
+                and 0 ignores the condition. Or a list of these.
             seed: Makes the draw repeatable.
         """
         given, batch = self.check_condition(condition, "condition")
@@ -153,7 +167,7 @@ class ScoreModel(Composition):
                 turn = self.frames.upright(features) if self.frames and self.way.exact else None
                 features = turn.condition(features) if turn else features
                 start = self.sde.sample_prior(len(places), noise, features).to(self._calibrated)
-                end = self.run_from(start, features, noise, sampler, steps, guidance)
+                end = self.run_from(start, features, noise, sampler, steps, guidance, turn)
                 points[rows] = self.decode(turn.back(end) if turn else end)
         return points.view(*batch, *self.domain.shape)
 
@@ -228,10 +242,19 @@ class ScoreModel(Composition):
         noise: Noise,
         sampler: Sampler | str | None = None,
         steps: int | None = None,
-        guidance: float | None = None,
+        guidance: Guides = None,
+        turn: Turn | None = None,
     ) -> Tensor:
-        """Carry points of the prior to the data."""
-        if guidance is not None and not (self.condition and self.condition.dropout):
+        """Carry points of the prior to the data, which `turn` has put in a standard pose."""
+        listed = guidance if isinstance(guidance, Sequence) else [guidance] * (guidance is not None)
+        guides = [each for each in listed if isinstance(each, Guidance)]
+        strengths: list[Any] = [each for each in listed if not isinstance(each, Guidance)]
+        if len(strengths) > 1 or any(callable(each) for each in strengths):
+            raise TypeError(
+                "guidance takes one number, and instances of Guidance; wrap a function in "
+                "sampling.Cost or sampling.Constraint"
+            )
+        if strengths and not (self.condition and self.condition.dropout):
             raise ValueError(
                 "guidance needs a model that was also trained without its condition, as with "
                 "Classes(10, dropout=0.1)"
@@ -240,13 +263,26 @@ class ScoreModel(Composition):
         if steps is None:
             steps = math.ceil(sampler.steps_per_decade * max(3, math.log10(high / low)))
             steps = min(steps, self.sde.most_steps or steps)
-        strength = 1.0 if guidance is None else float(guidance)
+        strength = float(strengths[0]) if strengths else 1.0
         field = SamplingField(self.field, self.sde, strength, self.traits.self_conditioning)
-        dynamics, state = Dynamics(self.sde, field, noise, features), self.sde.domain.locate(start)
+        steering = Steering(self._course(turn), guides) if guides else None
+        dynamics = Dynamics(self.sde, field, noise, features, steering)
+        state = self.sde.domain.locate(start)
         end = integrate(dynamics, sampler, state, require_count("steps", steps)).x
         if not end.isfinite().all():
             raise FloatingPointError("the score is NaN or infinite on a sample's path")
         return end
+
+    def _course(self, turn: Turn | None) -> Course:
+        def decode(z: Tensor) -> Tensor:
+            x = self.units.decode(turn.back(z) if turn else z).to(self._point_dtype)
+            return self.latents.decode(x) if self.latents else x
+
+        def encode(x: Tensor) -> Tensor:
+            z = self.encode(self.compress(x, None)[0])
+            return turn.point(z) if turn else z
+
+        return Course(self.sde, decode, encode, self.traits.data_variance)
 
     def _progress_at(self, sigma: Any, batch: torch.Size) -> Tensor:
         sigma, (low, high) = as_tensor(sigma, "sigma").detach(), self.sigma_range

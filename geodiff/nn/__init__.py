@@ -3,6 +3,7 @@
 from .autoencoders import Autoencoder, PretrainedAutoencoder, SmallAutoencoder
 from .denoiser import Denoiser, Preconditioned
 from .network import Network
+from .paths import PathNetwork, TemporalUNet
 from .point_network import PointNetwork
 from .pretrained import DiffusersDenoiser
 from .steerable import SteerableUNet, SteerableVectorNetwork
@@ -14,12 +15,14 @@ __all__ = [
     "Denoiser",
     "DiffusersDenoiser",
     "Network",
+    "PathNetwork",
     "PointNetwork",
     "Preconditioned",
     "PretrainedAutoencoder",
     "SmallAutoencoder",
     "SteerableUNet",
     "SteerableVectorNetwork",
+    "TemporalUNet",
     "UNet",
     "VectorNetwork",
 ]

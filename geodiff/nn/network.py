@@ -25,6 +25,11 @@ class Network(nn.Module):
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         """Take any scale from the training points."""
 
+    @property
+    def data_variance(self) -> Tensor | float:
+        """Of each coordinate of the standardised data, which tells guidance how far to go."""
+        return 1.0
+
     def emphasis(self, sigma: Tensor) -> Tensor | float:
         """The weight of the loss at each row's noise, against a plain error in sigma x score."""
         return 1.0

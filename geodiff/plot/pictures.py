@@ -61,7 +61,7 @@ def density(
         function = partial(model.log_prob)
     grid = _on_grid(function, shown.lift(places), model.domain)
 
-    ax = ax or _new_axes(shown.aspect)
+    ax = ax or new_axes(shown.aspect)
     bottom, top = colour_range(grid[grid.isfinite()])
     _paint(ax, shown, grid.clamp(min=bottom), COLOURS, (bottom, top), "log density (nats)")
     if dots is not None:
@@ -82,7 +82,7 @@ def values(
     shown = _view_of(domain, some, view, coastlines=False)
     grid = _on_grid(function, shown.lift(shown.pixels(pixels)[0]), domain)
     top, signed = float(grid[grid.isfinite()].abs().max()), grid[grid.isfinite()].min()
-    ax = ax or _new_axes(shown.aspect)
+    ax = ax or new_axes(shown.aspect)
     colours, bottom = ("RdBu_r", -top) if signed < -0.01 * top else (COLOURS, 0)
     _paint(ax, shown, grid, colours, (bottom, top), "")
     return _finish(ax, shown)
@@ -99,7 +99,7 @@ def samples(
     """Points as dots, up to 20,000 of them. The options are those of `density`."""
     dots = _rows(points, domain)
     shown = _view_of(domain, dots, view, coastlines)
-    ax = ax or _new_axes(shown.aspect)
+    ax = ax or new_axes(shown.aspect)
     _scatter(ax, shown.flatten(dots), "firebrick", size=2)
     return _finish(ax, shown)
 
@@ -120,7 +120,7 @@ def ramachandran(
     if len(angles) != 2 or not all(0 <= angle < domain.dim for angle in angles):
         raise ValueError(f"angles must be two places from 0 to {domain.dim - 1}, got {angles}")
     shown.labels = labels or (f"angle {angles[0]} (degrees)", f"angle {angles[1]} (degrees)")
-    ax = ax or _new_axes(1.0)
+    ax = ax or new_axes(1.0)
     places = shown.flatten(_rows(points, domain)[:, angles]).numpy()
     *_, image = ax.hist2d(
         places[:, 0],
@@ -159,7 +159,7 @@ def score_field(
     nudged = domain.exp(points, score / length * side * shown.unit * 1e-3)
     heading = shown.flatten(nudged) - shown.flatten(points)
 
-    ax = ax or _new_axes(shown.aspect)
+    ax = ax or new_axes(shown.aspect)
     _scatter(ax, shown.flatten(dots), "0.6", size=1)
     heading = heading / heading.norm(dim=1, keepdim=True) * 0.8 * side
     image = ax.quiver(
@@ -178,14 +178,14 @@ def score_field(
 
 def training_curve(history: History, *, ax: Axes | None = None) -> Figure:
     """The losses against the step, and the step whose weights were kept."""
-    ax = ax or _new_axes(1.5)
+    ax = ax or new_axes(1.5)
     ax.plot(history.steps, history.train_loss, marker=".", label="training")
     if history.validation_loss:
         ax.plot(history.steps, history.validation_loss, marker=".", label="held out")
     ax.axvline(history.best_step, color="0.6", linestyle=":", label="kept")
     ax.set(xlabel="step", ylabel="loss")
     ax.legend()
-    return _figure_of(ax)
+    return figure_of(ax)
 
 
 def _view_of(domain: Domain, points: Tensor, view: ViewName, coastlines: bool) -> View:
@@ -248,7 +248,7 @@ def _some(model: ScoreModel | Distribution, condition: Any, n: int = 2000) -> Te
     return model.sample(n, seed=0)
 
 
-def _new_axes(aspect: float) -> Axes:
+def new_axes(aspect: float) -> Axes:
     height = min(5.0, 9 / aspect)
     return Figure((height * aspect + 1.5, height + 0.3), dpi=130, layout="constrained").subplots()
 
@@ -263,10 +263,10 @@ def _scatter(ax: Axes, places: Tensor, colour: str, size: float) -> None:
 def _finish(ax: Axes, shown: View) -> Figure:
     shown.decorate(ax)
     ax.set_box_aspect(1 / shown.aspect)
-    return _figure_of(ax)
+    return figure_of(ax)
 
 
-def _figure_of(ax: Axes) -> Figure:
+def figure_of(ax: Axes) -> Figure:
     figure = ax.figure.figure
     assert isinstance(figure, Figure)
     return figure

@@ -1,6 +1,7 @@
 """From a process and a field to samples and likelihoods."""
 
 from .denoising import DDIM, DDPM, Hybrid, Multistep
+from .guidance import Confine, Constraint, Cost, Course, Guidance, Steering
 from .likelihood import log_likelihood
 from .loop import Dynamics, Sampler, integrate
 from .samplers import RK4, Euler, EulerMaruyama, Heun, Langevin, as_sampler
@@ -9,14 +10,20 @@ __all__ = [
     "DDIM",
     "DDPM",
     "RK4",
+    "Confine",
+    "Constraint",
+    "Cost",
+    "Course",
     "Dynamics",
     "Euler",
     "EulerMaruyama",
+    "Guidance",
     "Heun",
     "Hybrid",
     "Langevin",
     "Multistep",
     "Sampler",
+    "Steering",
     "as_sampler",
     "integrate",
     "log_likelihood",

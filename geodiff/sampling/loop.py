@@ -12,6 +12,7 @@ from ..manifolds import State
 from ..sde import Field, Process
 from ..tensors import Noise
 from .geodesics import carry_back, follow
+from .guidance import Steering
 
 
 @dataclass
@@ -22,14 +23,19 @@ class Dynamics:
     field: Field
     noise: Noise
     condition: Tensor | None = None
+    steering: Steering | None = None
 
     def score(self, state: State, t: Tensor) -> Tensor:
-        return self.field(state, t.expand(len(state.x)), self.condition)
+        return self._steered(state, t.expand(len(state.x)), self.condition)
+
+    def _steered(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
+        score = self.field(state, t, condition)
+        return self.steering.score(state, t, condition, score) if self.steering else score
 
     def drift(self, state: State, t: Tensor, *, stochastic: bool = False) -> Tensor:
         """dx/dt of the probability-flow ODE, or of the reverse SDE."""
         return self.process.reverse_drift(
-            self.field, state, t.expand(len(state.x)), self.condition, stochastic=stochastic
+            self._steered, state, t.expand(len(state.x)), self.condition, stochastic=stochastic
         )
 
     def drift_after(self, state: State, t: Tensor, *legs: Tensor) -> Tensor:
@@ -81,5 +87,6 @@ def integrate(dynamics: Dynamics, sampler: Sampler, state: State, steps: int) ->
     """Carry `state` from the prior's time to the data's."""
     carry = None
     for t, t_next in pairwise(sampler.times(dynamics.process, steps, state.x)):
-        state, carry = sampler.step(dynamics, state, t, t_next, carry)
+        after, carry = sampler.step(dynamics, state, t, t_next, carry)
+        state = dynamics.steering.settle(state, after) if dynamics.steering else after
     return state

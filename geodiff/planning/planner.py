@@ -1,0 +1,232 @@
+"""`Planner`: a score model of paths, given their ends, and guided round a scene's obstacles."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import storage
+from ..conditions import Vector
+from ..manifolds import Euclidean
+from ..manifolds.domain import require_count, require_length
+from ..model import ScoreModel
+from ..nn import PathNetwork, TemporalUNet
+from ..sampling import DDIM, Confine, Cost, EulerMaruyama, Guidance
+from ..sde import Brownian, RandomWalk
+from ..tensors import Noise, as_rows
+from ..training import History, fit
+from . import costs
+from .avoidance import Avoidance
+from .curves import Knots, SineModes, rest_to_rest, velocities
+from .demonstrations import as_demonstrations, demonstrate, with_pieces
+from .plans import Plans
+from .repeated import Repeated
+from .scene import Scene
+
+PathCost = Callable[[Tensor], Tensor]
+
+METHODS = ("modes", "waypoints", "reflected")
+_DEFAULT_STEPS = 4000
+_DEMONSTRATIONS, _FEWEST_DEMONSTRATIONS, _DEMONSTRATIONS_A_SECOND = 60_000, 500, 400
+_BATCHES = {"modes": 512, "waypoints": 128, "reflected": 32}
+_NOISE = {"modes": (5e-4, 0.3), "waypoints": (1e-3, 3.0), "reflected": (1e-3, 0.5)}  # of the span
+_STEPS = {"modes": 30, "waypoints": 30, "reflected": 100}
+_RENEWAL = 1.0
+_COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.01
+
+
+class Planner:
+    """Learns paths in `scene`, and plans in it or in another with the same robot.
+
+    Args:
+        method: What is diffused. "modes": a path's sine modes. "waypoints": its waypoints, by a
+            temporal U-Net. "reflected": the same, with noise that reflects off the obstacles.
+        network: A module in place of the method's own, or a dict of settings for that.
+
+    Attributes:
+        model: The `ScoreModel`, whose condition is the start and the goal.
+    """
+
+    def __init__(
+        self,
+        scene: Scene,
+        *,
+        method: str = "modes",
+        network: nn.Module | dict[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(scene, Scene):
+            raise TypeError(f"scene must be a Scene, such as Scene.from_file(path); got {scene!r}")
+        if method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, got {method!r}")
+        self.scene, self.method = scene, method
+        self.curves = SineModes() if method == "modes" else Knots()
+        self._span = float((scene.limits[1] - scene.limits[0]).max())
+        shape, noise = (self.curves.size, scene.joints), [self._span * s for s in _NOISE[method]]
+        if not isinstance(network, nn.Module):
+            network = (PathNetwork if method == "modes" else TemporalUNet)(*shape, **network or {})
+        reflected = method == "reflected"
+        self.model = ScoreModel(
+            Repeated(scene.free_space, shape[0]) if reflected else Euclidean(*shape),
+            sde=RandomWalk(*noise, steps=4) if reflected else Brownian(*noise),
+            network=network,
+            condition=Vector(2 * scene.joints),
+        )
+
+    def fit(
+        self,
+        demonstrations: Sequence[Any] | Tensor | None = None,
+        *,
+        seconds: float | None = None,
+        steps: int | None = None,
+        seed: int | None = 0,
+        **options: Any,
+    ) -> History:
+        """Learn from your paths, each (waypoints, joints) of any length, or from generated ones.
+
+        `seconds` includes generating them. The other arguments are those of `geodiff.fit`.
+        """
+        started, noise, count = time.perf_counter(), Noise.seeded(seed), _DEMONSTRATIONS
+        if seconds is not None:
+            count = round(require_length("seconds", seconds) * _DEMONSTRATIONS_A_SECOND)
+        else:
+            steps = require_count("steps", _DEFAULT_STEPS if steps is None else steps)
+            count = steps * _BATCHES[self.method] // 32
+        count = min(max(count, _FEWEST_DEMONSTRATIONS), _DEMONSTRATIONS)
+        if demonstrations is None:
+            paths = demonstrate(self.scene, count // 2, seed=seed)
+        else:
+            paths = as_demonstrations(demonstrations, self.scene)  # type: ignore[arg-type]
+        # A path and its pieces must not fall on both sides of the split.
+        paths, held = paths[noise.permutation(len(paths))], min(len(paths) // 10, 1000)
+        paths, held_out = paths[held:], paths[:held]
+        if demonstrations is None:
+            paths = torch.cat([paths, paths.flip(1)])
+        data, ends = self._encode(with_pieces(paths, count, noise))
+        if seconds is not None:
+            seconds = max(seconds - (time.perf_counter() - started), 1e-3)
+        defaults = {
+            "validation": self._encode(with_pieces(held_out, 256, noise)) if held else 0,
+            "batch_size": _BATCHES[self.method],
+        }
+        budget: dict[str, Any] = {"seconds": seconds, "steps": steps, "seed": seed}
+        return fit(self.model, data, condition=ends, **budget, **(defaults | options))
+
+    def plan(
+        self,
+        start: Any,
+        goal: Any,
+        n: int = 100,
+        *,
+        scene: Scene | None = None,
+        cost: PathCost | Mapping[PathCost, float] | None = None,
+        waypoints: int = 64,
+        duration: float = 5.0,
+        avoid: str | None = "constraint",
+        steps: int | None = None,
+        seed: int | None = None,
+    ) -> Plans:
+        """Draw `n` paths, and check each. It warns if none is valid.
+
+        Args:
+            scene: By default, the one that the planner learned in.
+            cost: A differentiable function from paths (n, waypoints, joints) to (n,), or a dict
+                from several to their weights. The odds of a path lean by exp(-cost).
+            duration: Of a path, which sets the velocities.
+            avoid: How the scene's obstacles guide: by a "constraint" on the denoised path, by a
+                "cost" of collision and roughness, or not at all.
+            steps: Of the sampler.
+        """
+        scene = self.scene if scene is None else scene
+        if not self.model.calibrated:
+            raise ValueError("the planner has not learned anything; call fit first")
+        if not isinstance(scene, Scene) or scene.joints != self.scene.joints:
+            raise ValueError(f"scene must be a Scene whose robot has {self.scene.joints} joints")
+        if require_count("waypoints", waypoints) < 2:
+            raise ValueError("a path needs 2 waypoints or more")
+        require_length("duration", duration)
+        ends = torch.stack([_end(scene, "start", start), _end(scene, "goal", goal)])
+        precise = any(
+            getattr(e, "dtype", None) in (torch.float64, np.float64) for e in (start, goal)
+        )
+        ends = ends.to(self.model.device, torch.float64 if precise else scene.dtype)
+        weights = self.curves.weights(rest_to_rest(waypoints)).to(ends)
+
+        def decode(coefficients: Tensor) -> Tensor:
+            return weights[:, :2] @ ends + weights[:, 2:] @ coefficients.to(ends)
+
+        guidance = self._avoidance(avoid, scene, weights, ends, decode)
+        if cost is not None:
+            guidance.insert(0, Cost(_through(decode, Cost(cost).terms)))
+        coefficients = self.model.sample(
+            n,
+            condition=ends.flatten(),
+            sampler=EulerMaruyama() if self.method == "reflected" else DDIM(eta=_RENEWAL),
+            steps=_STEPS[self.method] if steps is None else steps,
+            guidance=guidance,
+            seed=seed,
+        )
+        paths = decode(coefficients)
+        paths[:, [0, -1]] = ends
+        plans = Plans(paths, velocities(paths, duration), scene.is_free(paths), scene)
+        if not plans.valid.any():
+            warnings.warn(plans.failure, stacklevel=2)
+        return plans
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write the planner and its scene to one file, atomically. `geodiff.load` reads it."""
+        storage.write(
+            path, {"planner": self, "network": self.model.network}, self.model.state_dict()
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {"scene": self.scene.settings(), "method": self.method}
+
+    def _encode(self, paths: Tensor) -> tuple[Tensor, Tensor]:
+        coefficients = self.model.domain.project(self.curves.encode(paths))
+        return coefficients, paths[:, [0, -1]].flatten(1)
+
+    def _avoidance(
+        self, avoid: str | None, scene: Scene, weights: Tensor, ends: Tensor, decode: PathCost
+    ) -> list[Guidance]:
+        if avoid not in ("constraint", "cost", None):
+            raise ValueError(f"avoid must be 'constraint', 'cost' or None, got {avoid!r}")
+        if avoid is None:
+            return []
+        guides: list[Guidance] = [Avoidance(scene, weights.to(scene.dtype), ends.to(scene.dtype))]
+        if avoid == "cost":
+            terms = {
+                costs.collision(scene, _COST_ROOM * scene.size): _COLLISION_WEIGHT / self._span**2,
+                costs.smoothness: _SMOOTHNESS_WEIGHT / self._span**2,
+            }
+            guides = [Cost(_through(decode, terms))]
+        if self.method == "reflected" and scene is not self.scene:
+            guides.append(Confine(Repeated(scene.free_space, self.curves.size)))
+        return guides
+
+
+def _through(decode: PathCost, terms: Mapping[PathCost, float]) -> dict[PathCost, float]:
+    def of_coefficients(cost: PathCost) -> PathCost:
+        return lambda coefficients: cost(decode(coefficients))
+
+    return {of_coefficients(cost): weight for cost, weight in terms.items()}
+
+
+def _end(scene: Scene, name: str, value: Any) -> Tensor:
+    rows, batch = as_rows(value, (scene.joints,), name)
+    if batch:
+        raise ValueError(f"{name} must be one configuration of {scene.joints} numbers")
+    q, (low, high) = rows[0].detach().cpu().double(), scene.limits
+    if ((q < low) | (q > high)).any():
+        raise ValueError(
+            f"the {name} {q.tolist()} is out of bounds, which are {low.tolist()} to {high.tolist()}"
+        )
+    if (room := float(scene.clearance(q))) <= scene.slack:
+        raise ValueError(
+            f"the {name} {q.tolist()} collides with an obstacle, a wall or the robot itself "
+            f"(its clearance is {room:.3g})"
+        )
+    return q

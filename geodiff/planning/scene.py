@@ -1,0 +1,191 @@
+"""`Scene`: a robot among obstacles, and which of its configurations and paths are free."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..manifolds import Box, Constrained
+from ..manifolds.domain import precision_for
+from ..storage import PathLike, replacing
+from ..tensors import Noise, as_rows, as_tensor
+from . import scene_files
+from .obstacles import Obstacles, as_limits
+from .proximity import Proximity, pair_gaps
+from .robots import Disc, Robot
+from .sweeps import segments_are_free
+
+_SLACK = 1e-5  # of the scene's size; more than any rounding of a distance
+_VALUES_AT_ONCE = 2**19
+
+
+class Scene:
+    """A robot in the box from `low` to `high`, whose sides are walls.
+
+    Args:
+        obstacles: The fixed ones.
+        extra: More of them, which `scene.fixed` leaves out.
+        robot: By default a point.
+        margin: How far the robot's body must keep from obstacles and walls.
+
+    Attributes:
+        limits: The least and the greatest configuration.
+    """
+
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        obstacles: Obstacles | None = None,
+        *,
+        extra: Obstacles | None = None,
+        robot: Robot | None = None,
+        margin: float = 0.0,
+    ) -> None:
+        self.low, self.high = as_limits(low, high)
+        self.obstacles, self.extra = obstacles or Obstacles(), extra or Obstacles()
+        if not isinstance(self.obstacles, Obstacles) or not isinstance(self.extra, Obstacles):
+            raise TypeError("obstacles must be given as Obstacles(spheres=, boxes=, occupancy=)")
+        self.robot = robot or Disc()
+        self.limits = self.robot.limits or (self.low, self.high)
+        self.dim, self.joints = len(self.low), len(self.limits[0])
+        dims = self.obstacles.dims | self.extra.dims
+        dims |= {self.dim, self.robot.centres(self.limits[0][None]).shape[2]}
+        if dims not in ({2}, {3}):
+            raise ValueError(
+                f"the limits, obstacles and robot must be all in 2 dimensions or all in 3: {dims}"
+            )
+        if not 0 <= margin < torch.inf:
+            raise ValueError(f"margin must be finite and not negative, got {margin!r}")
+        self.margin, self.size = float(margin), float((self.high - self.low).max())
+        self.dtype = torch.promote_types(
+            precision_for(self.low, self.high), precision_for(*self.limits)
+        )
+        self.slack = _SLACK * self.size
+
+    @classmethod
+    def from_file(cls, path: PathLike, *, robot: Robot | None = None) -> "Scene":
+        """From JSON, with all of its obstacles. A `robot` takes the place of the file's."""
+        return cls(**scene_files.read(path, robot))
+
+    @classmethod
+    def example(cls, robot: Robot | None = None) -> "Scene":
+        """A room from -1 to 1, with three extra obstacles, and space for an arm at its centre."""
+        centres = [(-0.55, 0.5), (0.05, 0.6), (0.55, -0.05), (-0.1, -0.55), (-0.6, -0.1)]
+        boxes = [((0.6, 0.6), (0.3, 0.25), 0.04), ((0.5, -0.6), (0.4, 0.15), 0.04)]
+        extra = Obstacles([((0.3, 0.27), 0.1), ((-0.27, 0.2), 0.09)], [((-0.5, -0.55), (0.2, 0.2))])
+        fixed = Obstacles([(centre, 0.15) for centre in centres], boxes)
+        return cls((-1, -1), (1, 1), fixed, extra=extra, robot=robot or Disc(0.01))
+
+    @classmethod
+    def random(
+        cls, count: int = 15, extra: int = 5, *, dim: int = 2, seed: int | None = None
+    ) -> "Scene":
+        """`count` fixed and `extra` spheres and boxes, at random from -1 to 1, round a disc."""
+        noise = Noise.seeded(seed)
+
+        def draw(n: int) -> Obstacles:
+            centres = (1.8 * noise.uniform(n, dim) - 0.9).tolist()
+            sizes = ((0.06 + 0.07 * noise.uniform(n, dim)) * dim).tolist()
+            shapes = list(zip(centres, sizes, strict=True))
+            spheres = [(centre, size[0] / 2) for centre, size in shapes[::2]]
+            return Obstacles(spheres, [(*shape, 0.02) for shape in shapes[1::2]])
+
+        return cls([-1] * dim, [1] * dim, draw(count), extra=draw(extra), robot=Disc(0.01))
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON, atomically. A robot of your own is left out, and is given to `from_file`."""
+        with replacing(path) as file:
+            file.write(json.dumps(self.settings(), indent=1).encode())
+
+    def settings(self) -> dict[str, Any]:
+        """What its file holds."""
+        parts = self.obstacles, self.extra, self.robot, self.margin
+        return scene_files.describe(self.low, self.high, *parts)
+
+    @cached_property
+    def fixed(self) -> "Scene":
+        """The scene without its extra obstacles."""
+        return self.with_extra(None) if self.extra else self
+
+    def with_extra(self, extra: Obstacles | None) -> "Scene":
+        """The scene with these extra obstacles, in place of any that it has."""
+        options: dict[str, Any] = {"extra": extra, "robot": self.robot, "margin": self.margin}
+        return Scene(self.low, self.high, self.obstacles, **options)
+
+    @cached_property
+    def free_space(self) -> Constrained:
+        """The configurations that are free, as a domain."""
+        steepest = float(self.travel(torch.eye(self.joints).double()).norm(dim=0).max())
+        lipschitz = 1.0 if isinstance(self.robot, Disc) else steepest
+        base = Box(*self.limits)
+        return Constrained(base, lambda q: -self.gaps(q).amin(1), lipschitz=lipschitz)
+
+    @cached_property
+    def proximity(self) -> Proximity:
+        """A quick and rough `clearance`, with its gradient, for guidance."""
+        return Proximity(self.distance, (self.low, self.high), self.robot, self.limits, self.margin)
+
+    def distance(self, x: Tensor) -> Tensor:
+        """From rows of points in space to the nearest obstacle or wall, negative inside."""
+        found = (x - self.low.to(x)).minimum(self.high.to(x) - x).amin(1)
+        for obstacles in filter(None, (self.obstacles, self.extra)):
+            found = found.minimum(obstacles.distance(x))
+        return found
+
+    def gaps(self, q: Tensor) -> Tensor:
+        """For rows, the room to spare of each of the robot's spheres, and then of each pair."""
+        centres = self.robot.centres(q)
+        distances = self.distance(centres.flatten(0, 1)).view(centres.shape[:2])
+        own = distances - self.robot.radii.to(q) - self.margin
+        return torch.cat([own, pair_gaps(self.robot, centres)], 1)
+
+    def travel(self, step: Tensor) -> Tensor:
+        """The most by which each of `gaps` can change along a step."""
+        each = self.robot.travel(step)
+        return torch.cat([each, each[:, self.robot.pairs.to(step.device)].sum(2)], 1)
+
+    def clearance(self, q: Any) -> Tensor:
+        """The room to spare beyond the margin. It is negative in a collision or out of limits."""
+        rows, batch = as_rows(q, (self.joints,), "the configurations")
+        low, high = (limit.to(rows) for limit in self.limits)
+        within = (rows - low).minimum(high - rows).amin(1)
+        room = torch.cat([self.gaps(chunk).amin(1) for chunk in rows.split(self.rows_at_once)])
+        return room.where(within >= 0, room.minimum(within)).view(batch)
+
+    @torch.no_grad()
+    def is_free(self, paths: Any) -> Tensor:
+        """Whether each path (..., waypoints, joints) is free all along its straight segments.
+
+        True is a proof. A path within 0.01% of the scene's size of touching may get False.
+        """
+        paths = as_tensor(paths, "paths")
+        if paths.ndim < 2 or paths.shape[-2] < 2 or paths.shape[-1] != self.joints:
+            raise ValueError(
+                f"paths need shape (..., 2 or more waypoints, {self.joints}), "
+                f"and have {tuple(paths.shape)}"
+            )
+        rows = paths.reshape(-1, *paths.shape[-2:]).to(torch.promote_types(paths.dtype, self.dtype))
+        low, high = (limit.to(rows.device) for limit in self.limits)
+        free = ((rows >= low) & (rows <= high)).flatten(1).all(1)
+        for chunk in free.nonzero()[:, 0].split(1 + self.rows_at_once // rows.shape[1]):
+            free[chunk] = segments_are_free(
+                rows[chunk], self.gaps, self.travel, self.slack, self.rows_at_once
+            )
+        return free.view(paths.shape[:-2])
+
+    def sample_free(self, n: int, *, clearance: float = 0.0, seed: int | None = None) -> Tensor:
+        """`n` configurations, uniform among those with this much room to spare."""
+        noise, (low, high), found = Noise.seeded(seed), self.limits, []
+        for _ in range(100):
+            q = low.lerp(high, noise.uniform(2 * n + 1000, self.joints).double()).to(self.dtype)
+            found.append(q[self.clearance(q) > clearance])
+            if sum(map(len, found)) >= n:
+                return torch.cat(found)[:n]
+        raise ValueError(f"the scene has all but no free space with a clearance of {clearance:.3g}")
+
+    @property
+    def rows_at_once(self) -> int:
+        return 1 + _VALUES_AT_ONCE // (len(self.robot.radii) + len(self.robot.pairs))

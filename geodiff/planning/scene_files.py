@@ -1,0 +1,153 @@
+"""A scene as JSON."""
+
+import difflib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..storage import PathLike
+from .obstacles import Obstacles, Occupancy
+from .robots import Disc, PlanarArm, Robot
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 2**28
+_KEYS = ("format", "limits", "fixed", "extra", "robot", "margins")
+_SPELLINGS = {"centre": "center", "circles": "spheres"}
+
+
+def read(path: PathLike, robot: Robot | None) -> dict[str, Any]:
+    """The arguments of the `Scene` in a file."""
+    path = Path(path)
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"{path} is larger than the {_MOST_BYTES >> 20} MB that a scene may take")
+    try:
+        content = json.loads(path.read_bytes(), object_pairs_hook=_plain_keys)
+        return parse(content, robot, path.parent)
+    except KeyError as error:
+        raise ValueError(f"cannot read the scene in {path}: {error} is missing") from error
+    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise ValueError(f"cannot read the scene in {path}: {error}") from error
+
+
+def parse(content: dict[str, Any], robot: Robot | None, folder: Path | None) -> dict[str, Any]:
+    """The arguments of a `Scene`. Pictures are looked for in `folder`."""
+    if not isinstance(content, dict):
+        raise ValueError("it must be an object with 'limits' and 'fixed'")
+    if content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+        raise ValueError(f"its format is {content['format']!r}; upgrade geodiff")
+    for key in content.keys() - _KEYS:
+        # An obstacle under a wrong name would be left out, and paths would run through it.
+        meant = difflib.get_close_matches(key, _KEYS, 1, 0.75)
+        if meant or key in ("obstacles", "spheres", "boxes", "occupancy"):
+            raise ValueError(f"{key!r} is not read; did you mean {(*meant, 'fixed')[0]!r}?")
+    low, high = content["limits"]["low"], content["limits"]["high"]
+    robot = robot or _robot(content.get("robot") or {"type": "point_mass"})
+    margins = content.get("margins") or {}
+    margin = margins.get("evaluation_beyond_robot_spheres", 0.0)
+    if isinstance(robot, Disc):
+        margin = max(margin, margins.get("evaluation", 0.0) - robot.radius)
+    elif "evaluation_beyond_robot_spheres" not in margins:
+        margin = margins.get("evaluation", 0.0)
+    fixed, extra = (
+        _obstacles(each or {}, low, high, folder)
+        for each in (content["fixed"], content.get("extra"))
+    )
+    parts = {"obstacles": fixed, "extra": extra, "robot": robot, "margin": margin}
+    return {"low": low, "high": high} | parts
+
+
+def describe(
+    low: Tensor, high: Tensor, fixed: Obstacles, extra: Obstacles, robot: Robot, margin: float
+) -> dict[str, Any]:
+    """What `parse` takes."""
+    own = not type(robot).__module__.startswith("geodiff.")
+    return {
+        "format": FORMAT_VERSION,
+        "limits": {"low": low.tolist(), "high": high.tolist()},
+        "fixed": _describe_obstacles(fixed),
+        "extra": _describe_obstacles(extra),
+        "robot": {"type": f"your own {type(robot).__name__}"} if own else robot.settings(),
+        "margins": {"evaluation_beyond_robot_spheres": margin},
+    }
+
+
+def _plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        key = _SPELLINGS.get(key.strip().lower(), key.strip().lower())
+        if key in found:
+            raise ValueError(f"{key!r} stands twice in one object")
+        found[key] = value
+    return found
+
+
+def _robot(entry: dict[str, Any]) -> Robot:
+    kind, radius = entry["type"].lower(), entry.get("radius", 0.0)
+    limits = {end: entry[f"q_{end}"] for end in ("low", "high") if f"q_{end}" in entry}
+    if kind == "point_mass":
+        return Disc(radius, **limits)
+    if kind != "planar_arm":
+        raise ValueError(
+            f"its robot is {entry['type']!r}, not point_mass or planar_arm; give one as robot="
+        )
+    lengths, tip = entry["link_lengths"], entry.get("tip_radius", 0.0)
+    for link, spheres in enumerate(entry.get("link_spheres_offset_radius") or ()):
+        for offset, own in spheres:
+            if link == len(lengths) - 1 and offset == lengths[-1]:
+                tip = max(tip, own)
+            else:
+                radius = max(radius, own)
+    apart = None
+    if "self_collision_pairs" in entry:
+        apart = [
+            [int(name.lower().removeprefix("link_")) - 1 for name in (first, second)]
+            for first, others in (entry["self_collision_pairs"] or {}).items()
+            for second in others
+        ]
+    base = entry.get("base", (0, 0))
+    return PlanarArm(lengths, radius=radius, tip_radius=tip, base=base, apart=apart, **limits)
+
+
+def _obstacles(entry: dict[str, Any], low: Any, high: Any, folder: Path | None) -> Obstacles:
+    _require_only(entry, "spheres", "boxes", "occupancy")
+    spheres, boxes, occupancy = entry.get("spheres") or [], entry.get("boxes") or [], None
+    for box in boxes:
+        if turned := {"angle", "rotation", "orientation", "quaternion"} & box.keys():
+            raise ValueError(f"a box has {min(turned)!r}, but boxes lie along the axes")
+    if grid := entry.get("occupancy"):
+        _require_only(grid, "image", "rows", "shape", "low", "high")
+        ends = grid.get("low", low), grid.get("high", high)
+        if "image" in grid and folder is not None:
+            occupancy = Occupancy.from_image(str(folder / grid["image"]), *ends)
+        else:
+            cells = np.frombuffer("".join(grid["rows"]).encode(), np.uint8) != ord(".")
+            occupancy = Occupancy(cells.reshape(grid["shape"]), *ends)
+    return Obstacles(
+        [(each["center"], each["radius"]) for each in spheres],
+        [(each["center"], each["size"], each.get("corner_radius", 0)) for each in boxes],
+        occupancy,
+    )
+
+
+def _require_only(entry: dict[str, Any], *keys: str) -> None:
+    if unknown := entry.keys() - keys:
+        raise ValueError(f"{min(unknown)!r} is not one of {list(keys)}")
+
+
+def _describe_obstacles(obstacles: Obstacles) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "spheres": [{"center": c, "radius": r} for c, r in obstacles.spheres],
+        "boxes": [{"center": c, "size": s, "corner_radius": r} for c, s, r in obstacles.boxes],
+    }
+    if grid := obstacles.occupancy:
+        marks = np.where(grid.blocked, b"#", b".").reshape(-1, grid.blocked.shape[-1])
+        entry["occupancy"] = {
+            "low": grid.low.tolist(),
+            "high": grid.high.tolist(),
+            "shape": grid.blocked.shape,
+            "rows": [row.tobytes().decode() for row in marks],
+        }
+    return entry
