@@ -10,8 +10,10 @@ from torch.nn import functional
 
 import geodiff as gd
 from geodiff.tensors import Noise
+from geodiff.training.budget import Budget
+from geodiff.training.job import Job, join
 from geodiff.training.rows import Rows, as_training_rows
-from geodiff.training.run import Budget, Run
+from geodiff.training.run import Run
 
 
 class Pairs(NamedTuple):
@@ -66,14 +68,14 @@ def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds:
 
     The network must have no `size`, so that it takes a whole large image at once.
     """
-    budget = Budget.of(None, seconds)
+    job = Job(Budget.of(None, seconds), *join(model, "", 0, None), progress=False)
     train = as_training_rows(model, "data", data, condition)
     some = train.some()
     model.calibrate(some.points, condition=some.conditions)
     held_out = as_training_rows(model, "validation", *held).some(256).encoded(model)
     batch = max(4, 12_544 // some.points.shape[2:].numel())
-    run = Regression(model, train.encoded(model), held_out, batch, Noise.seeded(0))
-    run.until(budget, 0.01, progress=False)
+    run = Regression(model, train.encoded(model), held_out, batch, job)
+    run.until_done(0.01)
 
     @torch.no_grad()
     def predict(sources: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 import argparse
 
 import numpy as np
+import stand_ins
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("scans", nargs="+", help="sts_ct_pet_64.npz; or your own CTs, then your PETs")
+parser.add_argument("scans", nargs="*", help="sts_ct_pet_64.npz; or your own CTs, then your PETs")
 parser.add_argument("--autoencoder", help="'small', or the name or folder of an AutoencoderKL")
 parser.add_argument("--gpu", action="store_true", help="a larger network and a longer run")
 parser.add_argument("--seconds", type=float)
@@ -15,6 +16,9 @@ arguments = parser.parse_args()
 
 if len(arguments.scans) == 2:  # in order of patient, so that a cut parts at most one of them
     ct, pet = gd.images.read_pairs(*arguments.scans)
+    patients = np.arange(len(ct))
+elif not arguments.scans:
+    ct, pet = stand_ins.scans()
     patients = np.arange(len(ct))
 else:
     ct, pet = (gd.images.read_images(*arguments.scans, key=key) for key in ("ct_hu", "pet_suv"))

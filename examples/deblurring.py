@@ -2,12 +2,13 @@
 
 import argparse
 
+import stand_ins
 from torch.nn.functional import interpolate
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("sharp", help="cmu_he_64.npz, or your own folder or array, in order of region")
+parser.add_argument("sharp", nargs="?", help="a folder or an array, in order of region")
 parser.add_argument("--blurred", help="their partners; by default they are made from them")
 parser.add_argument("--kind", default="ve", help="of bridge: ve, vp or i2sb")
 parser.add_argument("--gpu", action="store_true", help="a larger network and a longer run")
@@ -17,7 +18,8 @@ arguments = parser.parse_args()
 if arguments.blurred:
     blurred, sharp = gd.images.read_pairs(arguments.blurred, arguments.sharp)
 else:
-    sharp = gd.images.read_images(arguments.sharp, key="image")
+    given = arguments.sharp
+    sharp = gd.images.read_images(given, key="image") if given else stand_ins.tissue()
     small = interpolate(sharp, scale_factor=0.25, mode="bilinear", antialias=True)
     blurred = interpolate(small, sharp.shape[2:], mode="bicubic")
 cuts, side = [len(sharp) * 8 // 10, len(sharp) * 9 // 10], min(*sharp.shape[2:], 64)

@@ -2,13 +2,14 @@
 
 import argparse
 
+import stand_ins
 from matplotlib.figure import Figure
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", nargs="?", help="a CSV with latitude and longitude columns")
-parser.add_argument("--name", default="earthquake", help="or volcano, flood or fire")
+parser.add_argument("--name", help="a set to download: earthquake, volcano, flood or fire")
 parser.add_argument("--seconds", type=float, help="how long to train")
 arguments = parser.parse_args()
 
@@ -16,7 +17,7 @@ domain = gd.Sphere(2)
 if arguments.file:
     data = gd.read_points(arguments.file, domain)
 else:
-    data = gd.datasets.earth(arguments.name)
+    data = gd.datasets.earth(arguments.name) if arguments.name else stand_ins.clusters(domain)
 train, validation, test = gd.datasets.split(data, seed=0)
 
 model = gd.ScoreModel(domain)

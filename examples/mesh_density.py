@@ -2,12 +2,13 @@
 
 import argparse
 
+import stand_ins
 from matplotlib.figure import Figure
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("mesh", help="an OBJ, PLY, STL, OFF or GLB file")
+parser.add_argument("mesh", nargs="?", help="an OBJ, PLY, STL, OFF or GLB file")
 parser.add_argument("--points", help="a table of x, y and z on the mesh")
 parser.add_argument("--mode", type=int, default=50, help="the eigenfunction, without --points")
 parser.add_argument("--view", type=float, nargs=3, default=(1, 0.4, -0.7), help="where the eye is")
@@ -16,7 +17,7 @@ parser.add_argument("--seconds", type=float, help="how long to train")
 parser.add_argument("--pixels", type=int, default=20_000, help="how many to draw")
 arguments = parser.parse_args()
 
-mesh = gd.Mesh.from_file(arguments.mesh)
+mesh = gd.Mesh.from_file(arguments.mesh) if arguments.mesh else stand_ins.mesh()
 if arguments.points:
     data = gd.read_points(arguments.points, mesh)
 else:

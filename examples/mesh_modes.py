@@ -3,18 +3,20 @@
 import argparse
 from functools import partial
 
+import stand_ins
 import torch
 from matplotlib.figure import Figure
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("mesh", help="an OBJ, PLY, STL, OFF or GLB file, with 2,000 vertices or more")
+parser.add_argument("mesh", nargs="?", help="a mesh file, with 2,000 vertices or more")
 parser.add_argument("--view", type=float, nargs=3, default=(1, 0.4, -0.7), help="where the eye is")
 parser.add_argument("--up", type=float, nargs=3, default=(0, 1, 0), help="which way is up")
 arguments = parser.parse_args()
 
-mesh, view = gd.Mesh.from_file(arguments.mesh), (arguments.view, arguments.up)
+mesh = gd.Mesh.from_file(arguments.mesh) if arguments.mesh else stand_ins.mesh()
+view = arguments.view, arguments.up
 spectrum = mesh.spectrum(101)
 source = mesh.vertices[(mesh.vertices @ torch.tensor(arguments.view).double()).argmax()]
 

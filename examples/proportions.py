@@ -8,12 +8,14 @@ from matplotlib.figure import Figure
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--file", help="a table of your own three shares a row")
 parser.add_argument("--seconds", type=float, default=20, help="how long to train")
 arguments = parser.parse_args()
 
 random = np.random.default_rng(0)
 soils = [[14, 2, 1], [1, 12, 7], [12, 10, 18]]
 data = np.concatenate([random.dirichlet(soil, 3000) for soil in soils])
+data = gd.read_points(arguments.file, gd.Simplex(2)).numpy() if arguments.file else data
 
 model = gd.ScoreModel(gd.Simplex(2))
 gd.fit(model, data, seconds=arguments.seconds)

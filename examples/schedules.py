@@ -2,17 +2,18 @@
 
 import argparse
 
+import stand_ins
 import torch
 from matplotlib.figure import Figure
 
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("image", help="a picture file")
+parser.add_argument("image", nargs="?", help="a picture file")
 arguments = parser.parse_args()
 
-clean = 2 * gd.images.read_images(arguments.image)[:1, :3] - 1
-clean = torch.nn.functional.adaptive_avg_pool2d(clean, 64)
+clean = gd.images.read_images(arguments.image) if arguments.image else stand_ins.tissue(1)
+clean = torch.nn.functional.adaptive_avg_pool2d(2 * clean[:1, :3] - 1, 64)
 noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
 
 curves, rows = Figure((6, 4), dpi=110, layout="constrained"), {}

@@ -2,6 +2,7 @@
 
 import argparse
 
+import stand_ins
 from matplotlib.figure import Figure
 
 import geodiff as gd
@@ -9,14 +10,17 @@ import geodiff as gd
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", nargs="?", help="a table of angles in degrees")
 parser.add_argument("--columns", nargs="+", default=["phi", "psi"], help="its angles' names")
+parser.add_argument("--rna", action="store_true", help="download the RNA set, and use that")
 parser.add_argument("--seconds", type=float, help="how long to train")
 arguments = parser.parse_args()
 
 if arguments.file:
     domain = gd.Torus(len(arguments.columns))
     data = gd.read_points(arguments.file, domain, columns=arguments.columns, degrees=True)
-else:
+elif arguments.rna:
     domain, data = gd.Torus(7), gd.datasets.rna()
+else:
+    domain, data = gd.Torus(4), stand_ins.clusters(gd.Torus(4))
 train, validation, test = gd.datasets.split(data, seed=0)
 
 model = gd.ScoreModel(domain)

@@ -2,11 +2,13 @@
 
 import argparse
 
+import stand_ins
+
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
-    "images", nargs="+", help="fives20_512.npz; or your own photos, then your masks"
+    "images", nargs="*", help="fives20_512.npz; or your own photos, then your masks"
 )
 parser.add_argument("--by", default="network", help="the way to symmetry, such as tied or frames")
 parser.add_argument("--dice", type=float, default=0.0, help="the weight of the Dice term")
@@ -17,6 +19,8 @@ arguments = parser.parse_args()
 
 if len(arguments.images) == 2:
     photos, masks = gd.images.read_pairs(*arguments.images)
+elif not arguments.images:
+    photos, masks = stand_ins.retinas()
 else:
     photos, masks = (gd.images.read_images(*arguments.images, key=key) for key in ("image", "mask"))
 masks = (masks[:, :1] >= masks.max() / 2).float()

@@ -52,7 +52,7 @@ from .manifolds import (
 )
 from .model import ScoreModel
 from .sde import SDE, Bridge, Brownian, RandomWalk, Schedule, VarianceExploding, VariancePreserving
-from .training import DivergedError, History, fit, fit_autoencoder
+from .training import Checkpoint, DivergedError, History, fit, fit_autoencoder
 
 if TYPE_CHECKING:
     from . import plot
@@ -66,6 +66,7 @@ __all__ = [
     "Box",
     "Bridge",
     "Brownian",
+    "Checkpoint",
     "Classes",
     "Condition",
     "Constrained",

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -73,11 +74,12 @@ class Composition(nn.Module):
             self.sde.symmetrise(self.frames.action.orbit)
         self.by = defaults.way_for(domain, symmetry, condition, network, by)
         self.way = WAYS[self.by] if self.by else Way()
-        self._regulariser = Regulariser()
+        self.regulariser = Regulariser()
         if network is None:
             network = defaults.network_for(domain, symmetry, self.by, condition, settings)
         defaults.require_fits(network, condition)
         self.network = network
+        self._caller: Callable[..., Tensor] | None = None  # stands in for it while `running`
         if self.traits.self_conditioning:
             self.sde.require_gaussian("self-conditioning")
         # A loss that is a module holds some of this model's state.
@@ -131,9 +133,9 @@ class Composition(nn.Module):
             hints = training_hints(field, self.sde, inputs, dropout, remembers, noise)
             score = field(*inputs, hints)
             if self.frames and self.way.regularises and self.training:
-                self._regulariser.follow(self.network)
+                self.regulariser.follow(self.network)
                 parts = self._plain_field, self.network, self.frames, self.sde
-                penalties.append(self._regulariser.penalty(score, *parts, (*inputs, hints), noise))
+                penalties.append(self.regulariser.penalty(score, *parts, (*inputs, hints), noise))
             return score
 
         each = self.objective.in_batches(self.sde, hinted, z, t, noise, features, blur, size)
@@ -146,6 +148,36 @@ class Composition(nn.Module):
     def traits(self) -> Network:
         """What the network says of itself, or the defaults for a plain module."""
         return self.network if isinstance(self.network, Network) else _PLAIN_NETWORK
+
+    @contextmanager
+    def running(
+        self, *, precision: str | None = None, compile: bool | dict[str, Any] = False
+    ) -> Iterator[None]:
+        """Call the network, and it alone, in another way for a while.
+
+        Args:
+            precision: "bfloat16" for mixed precision. Geometry stays in float32 or better.
+            compile: Whether to use `torch.compile`; or its options.
+        """
+        if precision not in (None, "bfloat16"):
+            raise ValueError(
+                f"precision must be None or 'bfloat16', got {precision!r}; float16 has too small "
+                "a range for scores"
+            )
+        network: Any = self.network
+        if compile:
+            network = torch.compile(network, **compile if isinstance(compile, dict) else {})
+
+        def call(x: Tensor, *arguments: Tensor, **options: Tensor) -> Tensor:
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=bool(precision)):
+                return network(x, *arguments, **options).to(x.dtype)
+
+        before = self._caller
+        self._caller = call if precision or compile else before
+        try:
+            yield
+        finally:
+            self._caller = before
 
     def field(
         self, state: State, t: Tensor, features: Tensor | None, hints: Hints = _NO_HINTS
@@ -166,7 +198,8 @@ class Composition(nn.Module):
         x, sigma = self.sde.network_input(state.x, t, features), self.sde.sigma(t)
         given = () if features is None else (self._shown(features, hints.known),)
         options = {} if hints.estimate is None else {"estimate": hints.estimate}
-        output = (self.network if network is None else network)(x, sigma, *given, **options)
+        call = (self._caller or self.network) if network is None else network
+        output = call(x, sigma, *given, **options)
         if output.shape != x.shape:
             raise ValueError(
                 f"the network must return the shape of its input, {tuple(x.shape)}, "

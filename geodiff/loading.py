@@ -1,6 +1,7 @@
 """`load`: a model from its file, built only from the classes listed here."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from .groups import (
     SymmetryGroup,
     Tetrahedral,
 )
+from .guard import Allowance, require_plausible
 from .losses import (
     ConstrainedScoreMatching,
     DenoisingScoreMatching,
@@ -120,7 +122,8 @@ def load(
     A file holds no code. Pass each part that was your own, built as it was then; its weights
     are filled in from the file.
     """
-    described, tensors = storage.read(path)
+    description, tensors = storage.read(path)
+    described, values = description["parts"], sum(each.numel() for each in tensors.values())
     given = {
         "domain": domain,
         "sde": sde,
@@ -131,13 +134,24 @@ def load(
         "autoencoder": autoencoder,
     }
     try:
-        parts = {role: _build(role, described.get(role), given[role]) for role in given}
+        require_plausible(described, values)
+        parts = {}
+        for role, own in given.items():
+            with Allowance(values) if role in ("network", "autoencoder") else nullcontext():
+                parts[role] = _build(role, described.get(role), own)
         planner = _planner(described.get("planner"), parts["network"], robot)
         model = planner.model if planner else ScoreModel(**parts, by=described.get("by"))
         if tensors["_calibrated"].dtype == torch.float64:
             model.double()
         model.load_state_dict(tensors)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        ArithmeticError,
+        AttributeError,
+    ) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     model.eval()
     return planner or model

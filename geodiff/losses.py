@@ -19,7 +19,14 @@ _RESCALE_EVERY = 250  # batches; often enough to matter in a run of a few thousa
 
 
 class Loss(ABC):
-    """An objective whose minimiser is the score of the process's marginals."""
+    """An objective whose minimiser is the score of the process's marginals.
+
+    Attributes:
+        batches: How many it has trained on, if it counts them. A checkpoint keeps this.
+        differentiates: Whether it takes the field's derivatives, and so is of second order.
+    """
+
+    batches, differentiates = 0, False
 
     @abstractmethod
     def __call__(
@@ -213,13 +220,14 @@ class ImplicitScoreMatching(_ScoreMatching, nn.Module):
     """
 
     scale: Tensor
+    differentiates = True
 
     def __init__(
         self, divergence: str = "rademacher", *, probes: int = 1, scaler: bool = False
     ) -> None:
         super().__init__()
         self.divergence, self.probes = require_method(divergence), require_count("probes", probes)
-        self.scaler, self._batches = scaler, 0
+        self.scaler = scaler
         self.register_buffer("scale", torch.ones(()))
 
     def rescale(self, score: Tensor) -> Tensor:
@@ -246,8 +254,8 @@ class ImplicitScoreMatching(_ScoreMatching, nn.Module):
             spread = divergence_of(root * scaled, domain, state, probes, trained=trained)
         size = domain.inner(x, scaled)
         if self.scaler and self.training and trained:
-            self._batches += 1
-            if self._batches % _RESCALE_EVERY == 0:
+            self.batches += 1
+            if self.batches % _RESCALE_EVERY == 0:
                 # One batch can be far off, and has 0 / 0 before any training.
                 best = -spread.detach().mean() / size.detach().mean()
                 self.scale.mul_(best.nan_to_num(1.0).clamp(0.5, 2))

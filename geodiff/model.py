@@ -25,6 +25,7 @@ from .sampling import (
 )
 from .summary import Summary
 from .symmetry.frames import Turn
+from .team import Team, launched_team
 from .tensors import Noise, as_tensor, evaluating, per_row, take
 
 _SUMMARY_VALUES = 2**22
@@ -139,6 +140,7 @@ class ScoreModel(Composition):
         steps: int | None = None,
         guidance: Guides = None,
         seed: int | None = None,
+        shared: bool = False,
     ) -> Tensor:
         """Draw (n, *shape) points; one for each condition; or, given both, (n, conditions, ...).
 
@@ -151,17 +153,21 @@ class ScoreModel(Composition):
                 follow a condition that has `dropout`, where 1 is the model's own conditional law
                 and 0 ignores the condition. Or a list of these.
             seed: Makes the draw repeatable.
+            shared: Whether launched processes divide the work. All must then call, and all get
+                the whole result.
         """
         given, batch = self.check_condition(condition, "condition")
         if n is not None or given is None:
             batch = torch.Size([require_count("n, the number of samples,", n), *batch])
-        given, noise = self.compress(None, given)[1], Noise.seeded(seed, self.device)
-        points = self._calibrated.new_empty(
+        given, team = self.compress(None, given)[1], launched_team() if shared else Team()
+        seed = team.gather(Noise.seeded(seed).generator.initial_seed())[0]
+        source = Noise.seeded(seed, self.device)
+        points = self._calibrated.new_zeros(
             batch.numel(), *self.domain.shape, dtype=self._point_dtype
         )
         with evaluating(self):
-            for rows in self.chunks(len(points)):
-                places = torch.arange(rows.start, rows.stop)
+            for number, rows in list(enumerate(self.chunks(len(points))))[team.rank :: team.size]:
+                places, noise = torch.arange(rows.start, rows.stop), source.branch(number)
                 features = None if given is None else self.features(given[places % len(given)])
                 # Noise is drawn for the condition in a standard pose, so it turns with it.
                 turn = self.frames.upright(features) if self.frames and self.way.exact else None
@@ -169,6 +175,7 @@ class ScoreModel(Composition):
                 start = self.sde.sample_prior(len(places), noise, features).to(self._calibrated)
                 end = self.run_from(start, features, noise, sampler, steps, guidance, turn)
                 points[rows] = self.decode(turn.back(end) if turn else end)
+        team.add_up(points)
         return points.view(*batch, *self.domain.shape)
 
     @torch.inference_mode(False)
@@ -222,7 +229,11 @@ class ScoreModel(Composition):
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically. `geodiff.load` reads it."""
-        parts = {
+        storage.write(path, self.parts(), self.state_dict())
+
+    def parts(self) -> dict[str, Any]:
+        """What a file describes, by the constructor's names."""
+        return {
             "domain": self.domain,
             "sde": self.sde,
             "network": self.network,
@@ -232,7 +243,6 @@ class ScoreModel(Composition):
             "by": self.by,
             "autoencoder": self.latents and self.latents.autoencoder,
         }
-        storage.write(path, parts, self.state_dict())
 
     @torch.no_grad()
     def run_from(
@@ -274,8 +284,10 @@ class ScoreModel(Composition):
         return end
 
     def _course(self, turn: Turn | None) -> Course:
+        dtype = self._point_dtype
+
         def decode(z: Tensor) -> Tensor:
-            x = self.units.decode(turn.back(z) if turn else z).to(self._point_dtype)
+            x = self.units.decode(turn.back(z) if turn else z).to(dtype)
             return self.latents.decode(x) if self.latents else x
 
         def encode(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The model file: safetensors, with a JSON description and a format version in its header."""
 
+import glob
 import json
 import os
 import uuid
@@ -24,7 +25,7 @@ def replacing(path: PathLike) -> Iterator[Any]:
     path = Path(path).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path.name}: there is no folder {path.parent}")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f"{_partial_prefix(path)}{uuid.uuid4().hex}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -33,6 +34,16 @@ def replacing(path: PathLike) -> Iterator[Any]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial(path: Path) -> None:
+    """Delete what writers of `path` left behind when they were killed."""
+    for partial in path.resolve().parent.glob(f"{glob.escape(_partial_prefix(path.resolve()))}*"):
+        partial.unlink(missing_ok=True)
+
+
+def _partial_prefix(path: Path) -> str:
+    return f".{path.name[:40]}.partial-"
 
 
 def describe(part: Any) -> Any:
@@ -48,16 +59,19 @@ def describe(part: Any) -> Any:
     return {"type": kind.__name__}
 
 
-def write(path: PathLike, parts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Store the description of the named parts, and the tensors."""
+def write(
+    path: PathLike, parts: dict[str, Any], tensors: dict[str, Tensor], training: Any = None
+) -> None:
+    """Store the description of the named parts, the tensors, and any state of a run."""
     description = {"format": FORMAT_VERSION, "parts": {k: describe(v) for k, v in parts.items()}}
+    description |= {} if training is None else {"training": training}
     # Cloning unties shared weights, which safetensors would refuse.
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
 
     def plain(setting: Any) -> Any:
         if not isinstance(setting, Tensor) or not setting.ndim:
             return float(setting)
-        tensors[name := f"setting {len(tensors)}"] = setting.contiguous().clone()
+        tensors[name := f"setting {len(tensors)}"] = setting.detach().cpu().contiguous().clone()
         return {_TENSOR_KEY: name}
 
     header = json.dumps(description, default=plain)
@@ -67,7 +81,7 @@ def write(path: PathLike, parts: dict[str, Any], tensors: dict[str, Tensor]) -> 
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The description of the parts, and the tensors."""
+    """The description, which has "parts" and may have "training"; and the tensors."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no model file at {path}")
     try:
@@ -82,12 +96,12 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
         description = json.loads(
             header, object_hook=lambda d: tensors.pop(d[_TENSOR_KEY]) if _TENSOR_KEY in d else d
         )
-        version, parts = description["format"], dict(description["parts"])
-    except (ValueError, KeyError, TypeError) as error:
+        version, description["parts"] = description["format"], dict(description["parts"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"the description in {path} is damaged ({error!r})") from error
     if version != FORMAT_VERSION:
         raise ValueError(
             f"{path} has format {version!r}, and this geodiff reads format {FORMAT_VERSION}; "
             "upgrade geodiff"
         )
-    return parts, tensors
+    return description, tensors

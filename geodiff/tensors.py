@@ -119,17 +119,21 @@ class Noise:
         generator.manual_seed(generator.seed() if seed is None else int(seed))
         return cls(generator)
 
+    def branch(self, number: int) -> "Noise":
+        """A source of its own for each number, from the same seed. Branch 0 is this one."""
+        if not number:
+            return self
+        mixed = np.random.SeedSequence([self.generator.initial_seed(), number])
+        return self.seeded(int(mixed.generate_state(1, np.uint64)[0]), self.generator.device)
+
     @contextmanager
-    def lent_to_torch(self) -> Iterator[None]:
+    def lent_to_torch(self) -> Iterator[torch.Generator]:
         """Seed what takes no generator, such as dropout, and put the global state back after."""
         device, seed = self.generator.device, (self.generator.initial_seed() + 1) % 2**63
         on_gpu = device.type == "cuda"
         with torch.random.fork_rng([device] if on_gpu else []):
-            if on_gpu:
-                torch.cuda.default_generators[device.index].manual_seed(seed)
-            else:
-                torch.default_generator.manual_seed(seed)
-            yield
+            own = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+            yield own.manual_seed(seed)
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)

@@ -15,6 +15,8 @@ from . import mixing, survey, tracing
 from .heat_kernel import HeatKernel
 from .layout import Layout, Vectors
 
+_MOST_COORDINATES = 2**26
+
 
 class State(NamedTuple):
     """Where a batch of walkers stands: coordinates, and what else the domain tracks (a chart)."""
@@ -76,6 +78,8 @@ class Domain(geoopt.Manifold):
         layout: Layout | None = None,
     ) -> None:
         super().__init__()
+        if math.prod(shape) > _MOST_COORDINATES:
+            raise ValueError(f"a point has up to {_MOST_COORDINATES} coordinates, not {shape}")
         self.shape = tuple(shape)
         self.ndim = len(shape)
         self.dim = require_count("dim", dim)

@@ -1,7 +1,24 @@
 import pytest
+import torch
 from truth import lopsided_sphere, lopsided_torus, quick_fit
 
 import geodiff as gd
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="for the tests that take one: cpu or cuda")
+
+
+@pytest.fixture
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cpu_unless_asked():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gd.team.Team, "device", torch.device("cpu"))
+        yield
 
 
 @pytest.fixture(autouse=True)

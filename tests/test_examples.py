@@ -40,12 +40,18 @@ def folder(tmp_path, monkeypatch):
         "torus_walk --walkers 500",
         "divergence",
         "mesh_density ball.stl --mode 5 --pixels 500 --seconds 0.3",
-        "mesh_modes ball.stl",
+        "mesh_modes",
         "reflected_checkerboard --points 300 --seconds 0.1",
         "reflected_walk --walkers 500",
         "proportions --seconds 0.3",
         "own_region --pixels 500 --seconds 0.3",
         "handed_points --shown 50 --seconds 0.1",
+        "plane_walk",
+        "level_set",
+        "denoising --seconds 0.1",
+        "plan_point --seconds 0.1",
+        "plan_arm --seconds 1 --waypoints 16",
+        "plan_habit --paths 100 --seconds 0.1",
     ],
 )
 def test_example_draws_its_picture(command, folder, monkeypatch):
@@ -55,7 +61,7 @@ def test_example_draws_its_picture(command, folder, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "schedules first/00000.png",
+        "schedules",
         "rotated_mnist first --shares 1 --by network --extractor features --seconds 0.1",
         "histology first --crop 6 --by tied --extractor features --seconds 0.1",
         "deblurring first --blurred second --seconds 0.1",
@@ -72,8 +78,16 @@ def test_image_example_draws_its_picture(command, tmp_path, monkeypatch):
     run_example(command, tmp_path, monkeypatch)
 
 
+def test_the_stand_ins_are_pictures_that_vary():
+    made = runpy.run_path(str(ROOT / "examples" / "stand_ins.py"))
+    for images in (made["digits"](4), made["tissue"](4), *made["scans"](4), *made["retinas"](4)):
+        assert (images.shape[0], images.ndim) == (4, 4)
+        assert images.std(0).mean() > 0.01
+
+
 def run_example(command, folder, monkeypatch):
     name, *arguments = command.split()
+    monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert matplotlib.image.imread(folder / f"{name}.png")[..., :3].std() > 0.03

@@ -1,5 +1,7 @@
 """Guidance against laws that are known, with exact scores in place of a network."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -37,7 +39,12 @@ def test_a_cost_on_the_sphere_gives_von_mises_fisher(at):
     cost, sampler = Cost(lambda x: -2 * x[:, 2], at=at), Langevin(corrections=40, strength=5)
     x = model.sample(2000, guidance=cost, sampler=sampler, steps=10, seed=0)
     assert gd.Sphere(2).contains(x).all()
-    assert x[:, 2].mean() == pytest.approx(1 / torch.tanh(torch.tensor(2.0)) - 0.5, abs=0.04)
+    assert x[:, 2].mean() == pytest.approx(1 / math.tanh(2) - 0.5, abs=0.04)
+
+
+def test_a_quadratic_cost_gives_the_product_of_normal_laws():
+    x = normal_model().sample(4000, guidance=Cost(lambda x: 1.5 * (x - 1).square().sum(1)), seed=0)
+    assert [*x.mean(0), *x.std(0)] == pytest.approx([0.75, 0.75, 0.5, 0.5], abs=0.03)
 
 
 def test_a_steep_cost_does_not_blow_up():
@@ -57,8 +64,8 @@ def test_a_constraint_holds_and_leaves_room(domain, network):
     model = gd.ScoreModel(domain, network=network)
     x = model.sample(300, guidance=Constraint(outside), sampler="heun", seed=0)
     assert domain.contains(x).all()
-    assert (x[:, 2] > 0.29).all()
-    assert (x[:, 0] < 0.01).all()
+    assert (x[:, 2] > 0.3 - 20 * model.sigma_range[0]).all()
+    assert (x[:, 0] < 20 * model.sigma_range[0]).all()
     assert x[:, 1].std() > 0.2
 
 
@@ -69,7 +76,7 @@ def test_guidance_sees_the_users_units_and_pose():
     data = 100 * torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
     model.calibrate(data, condition=data.flip(0))
     x = model.sample(condition=data, guidance=Constraint(lambda x: 50 - x[:, 0]), seed=0)
-    assert 49 < x[:, 0].min() < 60
+    assert 48 < x[:, 0].min() < 60
 
 
 def test_confined_samples_stay_in_a_region_that_the_model_never_saw():

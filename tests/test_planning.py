@@ -23,7 +23,7 @@ def test_paths_are_free_among_new_obstacles(planner):
     plans, unguided = (
         planner.plan(START, GOAL, 64, scene=SCENE, avoid=a, seed=0) for a in ("constraint", None)
     )
-    room = shapely_distance(SCENE, shapely.linestrings(plans.paths.cpu().double()))
+    room = shapely_distance(SCENE, shapely.linestrings(plans.paths.cpu().double().numpy()))
     assert (room > 0.01).mean() > 0.9 > 0.5 > unguided.valid.float().mean()
     assert (room[plans.valid.cpu()] > 0.01).all()
     assert costs.length(plans.best()[None]) == costs.length(plans.paths[plans.valid]).min()
@@ -92,7 +92,7 @@ def test_a_habit_of_the_demonstrations_is_kept():
 def test_demonstrations_are_free_and_take_both_sides():
     scene = Scene(*ROOM, Obstacles([((0, 0), 0.2)]), robot=Disc(0.01))
     paths = demonstrate(scene, 2000, seed=0)
-    assert (shapely_distance(scene, shapely.linestrings(paths.double())) > 0.01).all()
+    assert (shapely_distance(scene, shapely.linestrings(paths.double().numpy())) > 0.01).all()
     straight = (paths[:, 0] - paths[:, -1]).norm(dim=1)
     assert 1.02 < (costs.length(paths) / straight).median() < 1.25
     places = torch.view_as_complex(paths)
@@ -112,7 +112,7 @@ def test_a_planner_comes_back_from_its_file(method, tmp_path):
     assert torch.equal(first, second)
     if method == "reflected":
         knots = planner.model.sample(8, condition=[*START, *GOAL], sampler="sde", steps=5, seed=0)
-        assert (shapely_distance(SCENE.fixed, shapely.points(knots.double())) > 0.01).all()
+        assert (shapely_distance(SCENE.fixed, shapely.points(knots.double().numpy())) > 0.01).all()
 
 
 def test_a_ball_plans_in_space():

@@ -17,7 +17,7 @@ ROOM = (-1, -1), (1, 1)
 
 def shapely_distance(scene, geometries):
     """From each to the nearest obstacle or wall."""
-    shapes = [(shapely.box(*scene.low, *scene.high).boundary, 0)]
+    shapes = [(shapely.box(*scene.low.tolist(), *scene.high.tolist()).boundary, 0)]
     for each in (scene.obstacles, scene.extra):
         shapes += [(shapely.Point(centre), radius) for centre, radius in each.spheres]
         for centre, size, r in each.boxes:
@@ -46,7 +46,7 @@ def test_the_check_agrees_with_shapely(scene, dtype):
     starts = scene.sample_free(3000, seed=0)[:, None]
     paths = (starts + 0.12 * torch.randn(3000, 4, 2, generator=seeded()).cumsum(1)).to(dtype)
     paths[:, 0] = starts[:, 0]
-    room = shapely_distance(scene, shapely.linestrings(paths.double())) - scene.robot.radius
+    room = shapely_distance(scene, shapely.linestrings(paths.double().numpy())) - scene.robot.radius
     free = scene.is_free(paths).numpy()
     assert 0.1 < free.mean() < 0.9
     assert (room[free] > 0).all()
@@ -56,7 +56,7 @@ def test_the_check_agrees_with_shapely(scene, dtype):
 def test_distances_are_exact_outside_and_negative_inside():
     x = 2 * torch.rand(2000, 2, generator=seeded()).double() - 1
     for scene in (Scene.random(seed=1), grid_scene()):
-        true, found = shapely_distance(scene, shapely.points(x)), scene.distance(x).numpy()
+        true, found = shapely_distance(scene, shapely.points(x.numpy())), scene.distance(x).numpy()
         near = (true > 0) & (true < 0.1)
         assert found[near] == pytest.approx(true[near], abs=1e-9)
         assert (found <= true + 1e-9).all()
@@ -80,7 +80,7 @@ def test_an_arm_that_is_called_free_touches_nothing_on_its_way():
     starts = scene.sample_free(150, seed=0)
     ends = (starts + 0.5 * torch.randn(150, 4, generator=seeded())).clamp(-3, 3)
     free = scene.is_free(torch.stack([starts, ends], 1)).numpy()
-    joints = arm_joints(lengths, np.linspace(starts, ends, 400, axis=1))
+    joints = arm_joints(lengths, np.linspace(starts.numpy(), ends.numpy(), 400, axis=1))
     links = [shapely.linestrings(joints[..., k : k + 2, :]) for k in range(4)]
     rooms = [shapely_distance(scene, shapely.linestrings(joints)) - 0.005]
     rooms += [shapely.distance(links[a], links[b]) - 0.01 for a, b in [(0, 2), (0, 3), (1, 3)]]

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -139,8 +140,8 @@ def write_points(path: PathLike, points: Any, domain: Domain, *, degrees: bool =
 
 def _read_array(path: Path, columns: Columns | None) -> Tensor:
     try:
-        array = np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
+        array = np.load(path, mmap_mode="r")  # so that a false size costs no memory
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
         raise ValueError(
             f"{path} is empty, truncated or not an array of numbers: {error}"
         ) from error

@@ -14,6 +14,7 @@ import numpy as np
 from . import delimited
 from .delimited import SAMPLE_ROWS, Row, is_comment, number
 
+_MOST_BYTES = 2**29  # reading takes about 15 times a file's size in memory
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average"}
@@ -46,6 +47,11 @@ class Table:
     @classmethod
     def read(cls, path: Path, header: bool | None = None) -> "Table":
         """`header` settles whether a first row of numbers names the columns."""
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(
+                f"{path} is larger than the {_MOST_BYTES >> 20} MB that a text table may take; "
+                "save it as .npy, or split it"
+            )
         text = charset_normalizer.from_bytes(
             path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS
         ).best()

@@ -1,6 +1,7 @@
 """One file's pictures, as (pictures, channels, height, width). White is 1 in 8 and 16 bit files."""
 
 import importlib
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from PIL import Image, ImageOps, ImageSequence
 
 _PICTURES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
 SUFFIXES = (*_PICTURES, ".npy", ".dcm", ".nii", ".nii.gz")
+_MOST_VALUES = 2**31  # in one file, which may be compressed from far more than memory holds
 _MOST_CHANNELS = 4  # in an axis that is taken for colour with no more to go by
 
 
@@ -65,13 +67,18 @@ def encode(pixels: np.ndarray, suffix: str) -> bytes:
     )
 
 
+def _require_fits(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > _MOST_VALUES:
+        raise ValueError(f"its shape {shape} is larger than {_MOST_VALUES} values; split it")
+
+
 def _to_unit(array: np.ndarray) -> np.ndarray:
     white = 256**array.itemsize - 1 if array.dtype.kind == "u" and array.itemsize <= 2 else 1
     return array.astype(np.float32, order="C") / np.float32(white)
 
 
 def _read_array(path: Path, key: str | None) -> np.ndarray:
-    found = np.load(path)
+    found = np.load(path, mmap_mode="r")  # so that a false size costs no memory
     if isinstance(found, np.ndarray):
         return found
     with found:
@@ -114,8 +121,9 @@ def _read_tiff(path: Path) -> np.ndarray:
         colouring = page.photometric.name
         if colouring not in ("MINISBLACK", "MINISWHITE", "RGB") or page.tags.valueof(274, 1) != 1:
             return _read_picture(path)  # a palette, inks or a turned camera
-        parts = [each.asarray() for each in file.series if each.shape == main.shape]
-    array = np.stack(parts)
+        alike = [each for each in file.series if each.shape == main.shape]
+        _require_fits((len(alike), *main.shape))
+        array = np.stack([each.asarray() for each in alike])
     channels = [1 + main.axes.index(axis) for axis in "CS" if axis in main.axes]
     pixels = [1 + main.axes.index(axis) for axis in "YX"]
     array = np.moveaxis(array, channels + pixels, range(-len(channels) - 2, 0))
@@ -127,7 +135,9 @@ def _read_tiff(path: Path) -> np.ndarray:
 def _read_nifti(path: Path) -> np.ndarray:
     """Axial slices from the feet up, with the front at the top, in the scan's own units."""
     nibabel = _medical("nibabel")
-    scan = nibabel.funcs.squeeze_image(nibabel.load(path))
+    scan = nibabel.load(path)
+    _require_fits(scan.shape)
+    scan = nibabel.funcs.squeeze_image(scan)
     if scan.ndim > 3:
         raise ValueError(f"it holds a series of volumes, of shape {scan.shape}; save one alone")
     volume = (nibabel.as_closest_canonical(scan) if scan.ndim == 3 else scan).get_fdata()

@@ -39,7 +39,8 @@ class FourierFeatures(nn.Module):
         self.frequencies.copy_(frequencies.round().where(self.periodic, frequencies))
 
     def forward(self, x: Tensor, sigma: Tensor) -> Tensor:
-        phase = self.frequencies.T @ x
+        with torch.autocast(x.device.type, enabled=False):  # a phase needs all of its digits
+            phase = self.frequencies.T @ x
         damping = _damping(sigma, self.frequencies.norm(dim=0)[:, None])
         return torch.cat([phase.sin() * damping, phase.cos() * damping])
 

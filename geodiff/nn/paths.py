@@ -1,5 +1,6 @@
 """Networks for paths of shape (size, joints), whose condition is their start and their goal."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,33 +14,44 @@ from .denoiser import Denoiser
 from .layers import NOISE_WAVES, drawn, linear, noise_waves
 from .network import Network
 
-_END_WAVES, _PLACE_WAVES = 32, 16
+_PLACE_WAVES = 16
+_PROBE_WAVES, _PROBE_FEATURES, _FINEST_PROBE_WAVE = 32, 16, 30.0
 
 
 class PathNetwork(Network):
     """A residual network on a path's modes, each scaled by its own variance.
 
-    Untrained, it is the denoiser of the best Gaussian law for each mode.
+    Untrained, it is the denoiser of the best Gaussian law for each mode. It also reads one learned
+    map of the scene at `probes` points along that Gaussian estimate. Without such a map, each
+    obstacle would have to be learned anew for every start and goal.
     """
 
     variances: Tensor
     frequencies: Tensor
-    learning_rate = 0.004
+    placement: Tensor
+    learning_rate = 0.01
 
-    def __init__(self, size: int, joints: int, *, width: int = 256, depth: int = 4) -> None:
+    def __init__(
+        self, size: int, joints: int, *, width: int = 128, depth: int = 3, probes: int = 20
+    ) -> None:
         super().__init__()
-        counts = {"size": size, "joints": joints, "width": width, "depth": depth}
+        counts = {"size": size, "joints": joints, "width": width, "depth": depth, "probes": probes}
         self._settings = {name: require_count(name, value) for name, value in counts.items()}
-        generator = torch.Generator().manual_seed(0)
-        self.register_buffer("variances", torch.ones(size, joints))
-        self.register_buffer(
-            "frequencies", 2 * torch.randn(joints, _END_WAVES, generator=generator)
+        generator, self.probes = torch.Generator().manual_seed(0), probes
+        directions = functional.normalize(
+            torch.randn(joints, _PROBE_WAVES, generator=generator), dim=0
         )
+        finest = _FINEST_PROBE_WAVE * (2 / max(joints, 2))
+        self.register_buffer("frequencies", directions * torch.linspace(2, finest, _PROBE_WAVES))
+        self.register_buffer("variances", torch.ones(size, joints))
+        self.register_buffer("placement", torch.zeros(1 + (2 + size) * joints, probes * joints))
         context = 2 * NOISE_WAVES + 2 * joints
-        self.entry = linear(size * joints + context + 4 * _END_WAVES, width, generator)
+        self.map = linear(2 * _PROBE_WAVES, 2 * _PROBE_FEATURES, generator)
+        self.entry = linear(size * joints + context + probes * _PROBE_FEATURES, width, generator)
         self.modulation = linear(context, width, None)
         self.layers = nn.ModuleList(linear(width, width, generator) for _ in range(depth))
-        self.exit = linear(width, size * joints, None)
+        self.back = linear(width, probes * _PROBE_FEATURES, generator)
+        self.exit = linear(width + probes * _PROBE_FEATURES, size * joints, None)
 
     @property
     def data_variance(self) -> Tensor:
@@ -48,17 +60,33 @@ class PathNetwork(Network):
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         self.variances.copy_(summary.points.square().mean(0).clamp(min=sigma_min**2))
 
+    def place(self, points: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """Take the affine function from modes and ends to the probes, which lie from -1 to 1."""
+        axes = torch.eye(len(self.placement)).to(self.placement)[:, 1:]
+        ends, modes = axes.tensor_split([2 * self.variances.shape[1]], 1)
+        images = points(modes.view(-1, *self.variances.shape), ends).flatten(1)
+        self.placement.copy_(torch.cat([images[:1], images[1:] - images[0]]))
+
     def forward(self, x: Tensor, sigma: Tensor, ends: Tensor) -> Tensor:
         noise = sigma[:, None, None]
         shrink = (self.variances + noise**2).rsqrt()
+        standard = shrink * x
+        with torch.autocast(x.device.type, enabled=False):  # a phase needs all of its digits
+            guess = torch.cat([ends, (self.variances * shrink * standard).flatten(1)], 1)
+            points = torch.addmm(self.placement[0], guess, self.placement[1:])
+            phases = points.view(len(x), self.probes, -1) @ self.frequencies
+        seen, pushes = self.map(torch.cat([phases.sin(), phases.cos()], 2)).chunk(2, 2)
         context = torch.cat([noise_waves(sigma).T, ends], 1)
-        phases = (ends.unflatten(1, (2, -1)) @ self.frequencies).flatten(1)
-        features = torch.cat([(shrink * x).flatten(1), context, phases.sin(), phases.cos()], 1)
-        hidden, gain = self.entry(features), 1 + self.modulation(context)
+        hidden = self.entry(torch.cat([standard.flatten(1), context, silu(seen).flatten(1)], 1))
+        gain = 1 + self.modulation(context)
         for layer in self.layers:
             hidden = hidden + layer(silu(hidden * gain))
-        output = self.exit(silu(hidden)).view_as(x)
-        return shrink * (self.variances.sqrt() * output - noise * shrink * x)
+        hidden = silu(hidden)
+        output = self.exit(torch.cat([hidden, self.back(hidden) * pushes.flatten(1)], 1)).view_as(x)
+        return shrink * (self.variances.sqrt() * output - noise * standard)
+
+    def emphasis(self, sigma: Tensor) -> Tensor:
+        return 1 / (self.variances / (self.variances + sigma[:, None, None] ** 2)).mean((1, 2))
 
     def settings(self) -> dict[str, Any]:
         return dict(self._settings)

@@ -159,8 +159,8 @@ class VectorNetwork(Network):
         shares, rest = learned.tensor_split([learned.shape[1] - len(self.others)], 1)
         output = -flat * self.free * (noise[:, None] / self.spread / width**2)  # a Gaussian's
         turned = shares.view(len(x), len(self.places), -1) @ spanning / spanning.shape[1] ** 0.5
-        output = output.index_add(1, self.places.flatten(), turned.flatten(1))
-        return output.index_add(1, self.others, rest).view_as(x)
+        output = output.index_add(1, self.places.flatten(), turned.flatten(1).to(x.dtype))
+        return output.index_add(1, self.others, rest.to(x.dtype)).view_as(x)
 
     def settings(self) -> dict[str, Any]:
         return dict(self._settings)

@@ -14,11 +14,11 @@ from .curves import at_shares
 from .scene import Scene
 
 POINTS = 63  # in each demonstration, evenly spaced
-_ROOM = 0.012  # of the scene's size; what demonstrations try to keep beyond the margin
+_ROOM = 0.014  # of the scene's size; what demonstrations try to keep beyond the margin
 _NODES, _NEIGHBOURS = 1000, 16
-_GOALS_EACH = 24  # taken from each search of the roadmap
-_TOLLS, _TOLL_WAVES, _TOLL_FREQUENCY = 0.7, 16, 5.0
-_CROWDING_TOLL = 0.5
+_GOALS_EACH = 10  # taken from each search of the roadmap
+_TOLLS, _TOLL_WAVES, _TOLL_FREQUENCY = 0.8, 16, 5.0
+_CROWDING_TOLL = 1.5
 _SMOOTHING_WIDTHS = (4, 4, 3, 3, 2, 1.5, 1)  # in points
 _PATHS_AT_ONCE, _NAMED = 2048, 20
 
@@ -135,7 +135,7 @@ def _smoothed(paths: Tensor, scene: Scene) -> Tensor:
         blur = (-((offsets / width) ** 2) / 2).exp() * (offsets.abs() <= from_end[:, None])
         paths = (blur / blur.sum(1, keepdim=True)).to(paths) @ paths
         wanted = (_ROOM * scene.size * (from_end / 4).clamp(max=1)).repeat(len(paths))
-        depth, way = scene.proximity(paths.flatten(0, 1), wanted)
-        paths[:, 1:-1] += (depth[:, None] * way).view_as(paths)[:, 1:-1]
+        depth, way = scene.proximity.escape(paths.flatten(0, 1), wanted)
+        paths[:, 1:-1] += (depth.relu()[:, None] * way).view_as(paths)[:, 1:-1]
         paths = at_shares(paths, torch.linspace(0, 1, POINTS))
     return paths

@@ -114,13 +114,11 @@ class Obstacles:
         dim, points, found = x.shape[1], x.T.contiguous()[:, None], [x[:, 0] * 0 + 1e30]
         if self.spheres:
             balls = self._balls.to(x)
-            found.append((_lengths(points - balls[:dim]) - balls[dim]).amin(0))
+            found.append((lengths(points - balls[:dim]) - balls[dim]).amin(0))
         if self.boxes:
             cores = self._cores.to(x)
             beyond = (points - cores[:dim]).abs() - cores[dim:-1]
-            found.append(
-                (_lengths(beyond.relu()) + beyond.amax(0).clamp(max=0) - cores[-1]).amin(0)
-            )
+            found.append((lengths(beyond.relu()) + beyond.amax(0).clamp(max=0) - cores[-1]).amin(0))
         if self.occupancy:
             found.append(self.occupancy.distance(x))
         return torch.stack(found).amin(0)
@@ -140,7 +138,8 @@ def as_limits(low: Any, high: Any, dim: int | None = None) -> tuple[Tensor, Tens
     return low, high
 
 
-def _lengths(v: Tensor) -> Tensor:
+def lengths(v: Tensor) -> Tensor:
+    """Of vectors whose coordinates come first, with a gradient at 0 too."""
     return ((v * v).sum(0) + 1e-30).sqrt()
 
 
@@ -155,8 +154,8 @@ def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     return rows[0].tolist()
 
 
-def _centre(name: str, shape: Any, lengths: tuple[int, ...], form: str) -> list[float]:
-    if not isinstance(shape, Sequence) or len(shape) not in lengths or np.ndim(shape[0]) != 1:
+def _centre(name: str, shape: Any, counts: tuple[int, ...], form: str) -> list[float]:
+    if not isinstance(shape, Sequence) or len(shape) not in counts or np.ndim(shape[0]) != 1:
         raise ValueError(f"{name} must be {form}, got {shape!r}")
     return _numbers(f"the centre of {name}", shape[0], (len(shape[0]),))
 

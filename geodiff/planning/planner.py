@@ -15,12 +15,12 @@ from ..manifolds import Euclidean
 from ..manifolds.domain import require_count, require_length
 from ..model import ScoreModel
 from ..nn import PathNetwork, TemporalUNet
-from ..sampling import DDIM, Confine, Cost, EulerMaruyama, Guidance
-from ..sde import Brownian, RandomWalk
+from ..sampling import Confine, Cost, EulerMaruyama, Guidance
+from ..sde import Brownian, RandomWalk, VarianceExploding
 from ..tensors import Noise, as_rows
 from ..training import History, fit
 from . import costs
-from .avoidance import Avoidance
+from .avoidance import Avoidance, Renewing
 from .curves import Knots, SineModes, rest_to_rest, velocities
 from .demonstrations import as_demonstrations, demonstrate, with_pieces
 from .plans import Plans
@@ -30,12 +30,16 @@ from .scene import Scene
 PathCost = Callable[[Tensor], Tensor]
 
 METHODS = ("modes", "waypoints", "reflected")
-_DEFAULT_STEPS = 4000
-_DEMONSTRATIONS, _FEWEST_DEMONSTRATIONS, _DEMONSTRATIONS_A_SECOND = 60_000, 500, 400
-_BATCHES = {"modes": 512, "waypoints": 128, "reflected": 32}
-_NOISE = {"modes": (5e-4, 0.3), "waypoints": (1e-3, 3.0), "reflected": (1e-3, 0.5)}  # of the span
-_STEPS = {"modes": 30, "waypoints": 30, "reflected": 100}
-_RENEWAL = 1.0
+_DEFAULT_STEPS = 5000
+_DEMONSTRATIONS, _FEWEST_DEMONSTRATIONS, _DEMONSTRATIONS_A_SECOND = 120_000, 500, 400
+_BATCHES = {"modes": 256, "waypoints": 128, "reflected": 32}
+_NOISE = {
+    "modes": (2e-4, 0.125),
+    "waypoints": (1e-3, 3.0),
+    "reflected": (1e-3, 0.5),
+}  # of the span
+_LEAST_TOP_NOISE = 1.8  # standard deviations of the widest coefficient
+_STEPS = {"modes": 20, "waypoints": 30, "reflected": 100}
 _COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.01
 
 
@@ -64,14 +68,13 @@ class Planner:
             raise ValueError(f"method must be one of {METHODS}, got {method!r}")
         self.scene, self.method = scene, method
         self.curves = SineModes() if method == "modes" else Knots()
-        self._span = float((scene.limits[1] - scene.limits[0]).max())
-        shape, noise = (self.curves.size, scene.joints), [self._span * s for s in _NOISE[method]]
+        shape, noise = (self.curves.size, scene.joints), [scene.span * s for s in _NOISE[method]]
         if not isinstance(network, nn.Module):
             network = (PathNetwork if method == "modes" else TemporalUNet)(*shape, **network or {})
         reflected = method == "reflected"
         self.model = ScoreModel(
             Repeated(scene.free_space, shape[0]) if reflected else Euclidean(*shape),
-            sde=RandomWalk(*noise, steps=4) if reflected else Brownian(*noise),
+            sde=RandomWalk(*noise, steps=4) if reflected else VarianceExploding(*noise),
             network=network,
             condition=Vector(2 * scene.joints),
         )
@@ -94,10 +97,10 @@ class Planner:
             count = round(require_length("seconds", seconds) * _DEMONSTRATIONS_A_SECOND)
         else:
             steps = require_count("steps", _DEFAULT_STEPS if steps is None else steps)
-            count = steps * _BATCHES[self.method] // 32
+            count = steps * _BATCHES[self.method] // 12
         count = min(max(count, _FEWEST_DEMONSTRATIONS), _DEMONSTRATIONS)
         if demonstrations is None:
-            paths = demonstrate(self.scene, count // 2, seed=seed)
+            paths = demonstrate(self.scene.rough(), count // 2, seed=seed)
         else:
             paths = as_demonstrations(demonstrations, self.scene)  # type: ignore[arg-type]
         # A path and its pieces must not fall on both sides of the split.
@@ -106,6 +109,8 @@ class Planner:
         if demonstrations is None:
             paths = torch.cat([paths, paths.flip(1)])
         data, ends = self._encode(with_pieces(paths, count, noise))
+        if not self.model.calibrated:
+            self._calibrate(data, ends)
         if seconds is not None:
             seconds = max(seconds - (time.perf_counter() - started), 1e-3)
         defaults = {
@@ -164,7 +169,7 @@ class Planner:
         coefficients = self.model.sample(
             n,
             condition=ends.flatten(),
-            sampler=EulerMaruyama() if self.method == "reflected" else DDIM(eta=_RENEWAL),
+            sampler=EulerMaruyama() if self.method == "reflected" else Renewing(),
             steps=_STEPS[self.method] if steps is None else steps,
             guidance=guidance,
             seed=seed,
@@ -185,6 +190,25 @@ class Planner:
     def settings(self) -> dict[str, Any]:
         return {"scene": self.scene.settings(), "method": self.method}
 
+    def _calibrate(self, data: Tensor, ends: Tensor) -> None:
+        model, network = self.model, self.model.network
+        assert isinstance(model.sde, Brownian)
+        widest = float(data.std(0, correction=0).max())
+        model.sde.sigma_max = max(model.sde.sigma_max or 0, _LEAST_TOP_NOISE * widest)
+        model.calibrate(data, condition=ends)
+        if not isinstance(network, PathNetwork):
+            return
+        shares = torch.linspace(0, 1, network.probes + 2, dtype=torch.float64)[1:-1]
+        weights, given = self.curves.weights(shares), model.condition
+        assert isinstance(given, Vector)
+
+        def probes(modes: Tensor, ends: Tensor) -> Tensor:
+            ends = (given.shift + given.scale * ends).unflatten(1, (2, -1))
+            points = weights @ torch.cat([ends, model.units.decode(modes)], 1).cpu()
+            return (2 * points - sum(self.scene.limits)) / self.scene.span
+
+        network.place(probes)
+
     def _encode(self, paths: Tensor) -> tuple[Tensor, Tensor]:
         coefficients = self.model.domain.project(self.curves.encode(paths))
         return coefficients, paths[:, [0, -1]].flatten(1)
@@ -196,11 +220,13 @@ class Planner:
             raise ValueError(f"avoid must be 'constraint', 'cost' or None, got {avoid!r}")
         if avoid is None:
             return []
-        guides: list[Guidance] = [Avoidance(scene, weights.to(scene.dtype), ends.to(scene.dtype))]
+        guides: list[Guidance] = [
+            Avoidance(scene, weights.to(scene.dtype), ends.to(scene.dtype), self.model.units.unit)
+        ]
         if avoid == "cost":
             terms = {
-                costs.collision(scene, _COST_ROOM * scene.size): _COLLISION_WEIGHT / self._span**2,
-                costs.smoothness: _SMOOTHNESS_WEIGHT / self._span**2,
+                costs.collision(scene, _COST_ROOM * scene.size): _COLLISION_WEIGHT / scene.span**2,
+                costs.smoothness: _SMOOTHNESS_WEIGHT / scene.span**2,
             }
             guides = [Cost(_through(decode, terms))]
         if self.method == "reflected" and scene is not self.scene:

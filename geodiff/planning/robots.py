@@ -1,5 +1,6 @@
 """Robots, as spheres that move with a configuration."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -131,8 +132,7 @@ class PlanarArm(Robot):
         return step.cumsum(1).abs() @ self._spans.to(step)
 
     def rough(self) -> "Robot":
-        arm = object.__new__(type(self))
-        arm.__dict__.update(self.__dict__)
+        arm = copy.copy(self)
         arm._cover(_ROUGH_SPACING * float(self.lengths.sum()), float(self.radii[0]), 1)
         return arm
 

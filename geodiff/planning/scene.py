@@ -12,12 +12,14 @@ from ..manifolds.domain import precision_for
 from ..storage import PathLike, replacing
 from ..tensors import Noise, as_rows, as_tensor
 from . import scene_files
+from .distance_table import DistanceTable
 from .obstacles import Obstacles, as_limits
 from .proximity import Proximity, pair_gaps
 from .robots import Disc, Robot
 from .sweeps import segments_are_free
 
 _SLACK = 1e-5  # of the scene's size; more than any rounding of a distance
+_TIGHT = 0.003  # of the size; the room on each side, in a gap that guidance can hardly thread
 _VALUES_AT_ONCE = 2**19
 
 
@@ -32,6 +34,7 @@ class Scene:
 
     Attributes:
         limits: The least and the greatest configuration.
+        size, span: The longest side of the scene, and that of the limits.
     """
 
     def __init__(
@@ -63,12 +66,13 @@ class Scene:
         self.dtype = torch.promote_types(
             precision_for(self.low, self.high), precision_for(*self.limits)
         )
+        self.span = float((self.limits[1] - self.limits[0]).max())
         self.slack = _SLACK * self.size
 
     @classmethod
     def from_file(cls, path: PathLike, *, robot: Robot | None = None) -> "Scene":
         """From JSON, with all of its obstacles. A `robot` takes the place of the file's."""
-        return cls(**scene_files.read(path, robot))
+        return scene_files.read(path, robot, cls)
 
     @classmethod
     def example(cls, robot: Robot | None = None) -> "Scene":
@@ -115,6 +119,11 @@ class Scene:
         options: dict[str, Any] = {"extra": extra, "robot": self.robot, "margin": self.margin}
         return Scene(self.low, self.high, self.obstacles, **options)
 
+    def rough(self) -> "Scene":
+        """The scene with a quicker stand-in for its robot, for what needs no proof."""
+        options: dict[str, Any] = {"extra": self.extra, "margin": self.margin}
+        return Scene(self.low, self.high, self.obstacles, robot=self.robot.rough(), **options)
+
     @cached_property
     def free_space(self) -> Constrained:
         """The configurations that are free, as a domain."""
@@ -126,7 +135,9 @@ class Scene:
     @cached_property
     def proximity(self) -> Proximity:
         """A quick and rough `clearance`, with its gradient, for guidance."""
-        return Proximity(self.distance, (self.low, self.high), self.robot, self.limits, self.margin)
+        tight = float(self.robot.radii.min()) + self.margin + _TIGHT * self.size
+        table = DistanceTable(self.distance, self.low, self.high, tight)
+        return Proximity(table, self.robot, self.limits, self.margin)
 
     def distance(self, x: Tensor) -> Tensor:
         """From rows of points in space to the nearest obstacle or wall, negative inside."""

@@ -2,8 +2,9 @@
 
 import difflib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -12,20 +13,22 @@ from ..storage import PathLike
 from .obstacles import Obstacles, Occupancy
 from .robots import Disc, PlanarArm, Robot
 
+Built = TypeVar("Built")
+
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**28
 _KEYS = ("format", "limits", "fixed", "extra", "robot", "margins")
 _SPELLINGS = {"centre": "center", "circles": "spheres"}
 
 
-def read(path: PathLike, robot: Robot | None) -> dict[str, Any]:
-    """The arguments of the `Scene` in a file."""
+def read(path: PathLike, robot: Robot | None, build: Callable[..., Built]) -> Built:
+    """`build` of the arguments of the `Scene` in a file."""
     path = Path(path)
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(f"{path} is larger than the {_MOST_BYTES >> 20} MB that a scene may take")
     try:
         content = json.loads(path.read_bytes(), object_pairs_hook=_plain_keys)
-        return parse(content, robot, path.parent)
+        return build(**parse(content, robot, path.parent))
     except KeyError as error:
         raise ValueError(f"cannot read the scene in {path}: {error} is missing") from error
     except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:

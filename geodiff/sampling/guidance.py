@@ -17,6 +17,9 @@ from .geodesics import carry_back, follow
 
 PointFunction = Callable[[Tensor], Tensor]
 
+_PASSES = 2
+_FURTHEST = 4  # standard deviations of the noise, beyond which a gradient says little
+
 
 @dataclass
 class Course:
@@ -97,16 +100,21 @@ class Cost(Guidance):
 
         domain, slope = course.process.domain, pull_back(cost, x)[1].nan_to_num(0)
         step = -variance * domain.raise_gradient(x, slope)
-        # A gradient says nothing of what lies further off than the noise reaches.
         reach = domain.norm(x, step / variance.sqrt(), keepdim=True) / domain.dim**0.5
-        return step / reach.clamp(min=1)
+        step = step / reach.clamp(min=1)
+        # A second gradient gives the curvature, so that a steep cost does not overshoot.
+        tried = domain.move(domain.locate(x), step)
+        fall = -(slope * step).flatten(1).sum(1)
+        bend = fall + (pull_back(cost, tried.state.x)[1] * tried.velocity).flatten(1).sum(1)
+        share = fall / (domain.inner(x, step / variance.sqrt()) + bend.relu())
+        return step * per_row(share.nan_to_num(0).clamp(0, _FURTHEST), step)
 
 
 class Constraint(Guidance):
     """Keep every value of `function` at or below 0, by moving the denoised estimate.
 
     At each step, Gauss-Newton iterations look for the nearest estimate that has no excess. The
-    penalty on an excess stiffens as the noise falls, so about sigma_min of one can remain.
+    penalty on an excess stiffens as the noise falls, so a few sigma_min of one can remain.
 
     Args:
         function: A differentiable one, from points (n, *shape) to (n,) or (n, m).
@@ -129,7 +137,11 @@ class Constraint(Guidance):
         self.stiffness = require_length("stiffness", stiffness)
         self.iterations = require_count("iterations", iterations)
 
-    def linearise(self, course: Course, state: State) -> tuple[Tensor, Tensor]:
+    def iterations_at(self, excess_noise: Tensor) -> int:
+        """How many, where the noise is (1 + `excess_noise`) times its least."""
+        return self.iterations
+
+    def linearise(self, course: Course, state: State, t: Tensor) -> tuple[Tensor, Tensor]:
         """The distances (n, m) beyond each bound, and their gradients (n, m, coordinates)."""
         x, domain = state.x, course.process.domain
 
@@ -144,18 +156,20 @@ class Constraint(Guidance):
         return excess / lengths, normals / lengths[..., None]
 
     def shift(self, course: Course, estimate: State, t: Tensor) -> Tensor | None:
-        domain, x = course.process.domain, estimate.x
+        process, domain, x = course.process, course.process.domain, estimate.x
         root = course.doubt(x, t).flatten(1).sqrt()
-        slack = course.process.sigma(t) + course.process.sigma(course.process.time(t[:1] * 0))
-        weight = self.stiffness**0.5 / slack[:, None]
+        sigma, least = process.sigma(t), process.sigma(process.time(t[0] * 0))
+        weight = self.stiffness**0.5 / (sigma + least)[:, None]
         # In units of the doubt, the estimate's own pull has the identity as its Hessian.
         shift = course.memory.get(self, torch.zeros_like(root)) / root
-        for _ in range(self.iterations):
+        for _ in range(self.iterations_at(sigma[0] / least - 1)):
             trail = follow(domain, estimate, domain.tangent_at(estimate, (root * shift).view_as(x)))
-            excess, normals = self.linearise(course, trail[-1].state)
-            slopes = normals * ((excess > 0) * weight)[..., None] * root[:, None]
-            wanted = slopes @ shift[..., None] - (excess.relu() * weight)[..., None]
-            shift = shift.lerp(_ridge(slopes, wanted), self.damping)
+            excess, normals = self.linearise(course, trail[-1].state, t)
+            slopes = normals * (weight * root)[:, None]
+            excess = excess * weight
+            unshifted = excess - (slopes * shift[:, None]).sum(2)
+            nearest = _least_move(slopes, unshifted, (unshifted > 0) | (excess > 0))
+            shift = shift.lerp(nearest, self.damping)
         course.memory[self] = root * shift
         return domain.tangent_at(estimate, (root * shift).view_as(x))
 
@@ -210,13 +224,15 @@ def _each_row(function: PointFunction, points: Tensor) -> Tensor:
     return values.reshape(len(points), -1)
 
 
-def _ridge(a: Tensor, b: Tensor) -> Tensor:
-    """The x that minimises |a x - b|^2 + |x|^2, by the smaller of the two normal equations."""
-    wide = a.shape[1] < a.shape[2]
-    gram = a @ a.mT if wide else a.mT @ a
+def _least_move(slopes: Tensor, excess: Tensor, active: Tensor) -> Tensor:
+    """About the x that minimises |x|^2 + |relu(excess + slopes x)|^2, given a guess at the relu."""
+    gram = slopes @ slopes.mT
     # The rounding of a stiff system must not outweigh the identity that is added to it.
-    diagonal = gram.diagonal(dim1=1, dim2=2)
-    diagonal += 1 + 8 * torch.finfo(a.dtype).eps * diagonal
-    factor = torch.linalg.cholesky_ex(gram).L
-    solved = torch.cholesky_solve(b if wide else a.mT @ b, factor)
-    return (a.mT @ solved if wide else solved)[..., 0].nan_to_num(0, 0, 0)
+    ridge = 1 + 8 * torch.finfo(gram.dtype).eps * gram.diagonal(dim1=1, dim2=2)
+    for _ in range(_PASSES):
+        on = active.to(gram.dtype)
+        system = (gram * on[:, None]).mul_(on[..., None])
+        system.diagonal(dim1=1, dim2=2).add_(ridge)
+        forces = torch.linalg.solve_ex(system, excess * on).result
+        active = excess > (gram * forces[:, None]).sum(2)
+    return -(forces[:, None] @ slopes)[:, 0].nan_to_num(0, 0, 0)

@@ -1,7 +1,8 @@
 """The one training loop, and its parts."""
 
 from .autoencoding import fit_autoencoder
+from .checkpoint import Checkpoint
 from .fitting import fit
 from .history import DivergedError, History
 
-__all__ = ["DivergedError", "History", "fit", "fit_autoencoder"]
+__all__ = ["Checkpoint", "DivergedError", "History", "fit", "fit_autoencoder"]

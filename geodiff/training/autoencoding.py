@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from ..latents import Latents
-from ..manifolds.domain import require_count
 from ..model import ScoreModel
+from ..storage import PathLike
 from ..tensors import Noise
-from .fitting import move_to
+from .budget import Budget
+from .checkpoint import Checkpoint
 from .history import History
-from .rows import Rows, as_training_rows, split
-from .run import Budget, Run
+from .job import Job, join
+from .rows import Rows, as_training_rows
+from .run import Run
 
 _DEFAULT_STEPS = 2000
 _JITTER = 0.05  # of the latents' spread; it keeps the decoder smooth where samples will land
@@ -44,6 +46,7 @@ def fit_autoencoder(
     learning_rate: float | None = None,
     seed: int | None = 0,
     device: torch.device | str | None = None,
+    checkpoint: Checkpoint | PathLike | None = None,
     progress: bool = True,
 ) -> History:
     """Train the model's autoencoder, through its symmetric ends, to give back these images.
@@ -55,17 +58,15 @@ def fit_autoencoder(
         raise ValueError("the model has no autoencoder; give ScoreModel(..., autoencoder=)")
     if model.calibrated:
         raise ValueError("the model has been fitted to the present latents; build a new one")
-    train, held_out = split(
-        model, as_training_rows(model, "data", data, condition), validation, seed
-    )
-    move_to(model, device)
+    job = Job(budget, *join(model, "latents.", seed, checkpoint), progress)
+    rows = as_training_rows(model, "data", data, condition)
+    train, held_out = job.prepare(model, rows, validation, device)
     some = train.some()
     model.latents.measure(some.points, some.conditions)
     if budget.flexible:
         budget.steps = _DEFAULT_STEPS
     train, held_out = train.to(model.device), held_out and held_out.to(model.device)
-    noise, batch_size = Noise.seeded(seed, model.device), require_count("batch_size", batch_size)
-    run = _Reconstruction(model.latents, train, held_out, batch_size, noise)
+    run = _Reconstruction(model.latents, train, held_out, batch_size, job)
     run.offer_current_weights()
     rate = model.latents.autoencoder.learning_rate if learning_rate is None else learning_rate
-    return run.until(budget, rate, progress)
+    return run.until_done(rate)

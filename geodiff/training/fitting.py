@@ -1,18 +1,21 @@
 """`fit`: from the user's arguments to a run."""
 
 import math
+import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..manifolds.domain import require_count
 from ..manifolds.layout import is_image
 from ..model import ScoreModel
-from ..tensors import Noise
+from ..storage import PathLike
+from .budget import Budget
+from .checkpoint import Checkpoint
 from .history import History
-from .rows import as_training_rows, split
-from .run import Budget
+from .job import Job, join
+from .rows import as_training_rows
 from .score_run import ScoreRun
 from .smoothing import smoothed_from_the_start
 
@@ -35,7 +38,12 @@ def fit(
     learning_rate: float | None = None,
     seed: int | None = 0,
     device: torch.device | str | None = None,
+    checkpoint: Checkpoint | PathLike | None = None,
     progress: bool = True,
+    callback: Callable[[History], object] | None = None,
+    accumulate: int = 1,
+    precision: str | None = None,
+    compile: bool | dict[str, Any] = False,
 ) -> History:
     """Train `model` in place, and leave it with the averaged weights that did best held out.
 
@@ -49,22 +57,30 @@ def fit(
         validation: The fraction to hold out (by default a tenth, up to 16,384 points or 256
             images; 0 for none), or your own held-out points, or a tuple (points, conditions[,
             weights]).
-        batch_size: Points in a step.
+        batch_size: Points in one pass through the network, in each process.
         learning_rate: The peak, by default 0.01 unless the network names its own. It falls
             linearly to zero over the budget.
         seed: Of the split, the batches and the noise.
         device: By default a GPU if there is one. The model stays there.
+        checkpoint: A folder in which the run saves itself, and from which it resumes.
         progress: Whether to show a progress bar.
+        callback: Called with the history at each check, in the first process, while the model
+            holds its averaged weights.
+        accumulate: How many batches make one step.
+        precision: "bfloat16" runs the network in mixed precision.
+        compile: Whether the network goes through `torch.compile`; or the options for that.
 
     Raises:
         DivergedError: If the loss blows up. The model keeps its best weights from before.
     """
+    if compile and model.objective.differentiates:
+        raise ValueError("torch.compile cannot differentiate twice, as this model's loss does")
+    if precision is None and os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16":
+        precision = "bfloat16"
     budget = Budget.of(steps, seconds)
+    job = Job(budget, *join(model, "", seed, checkpoint), progress, accumulate, callback)
     rows = as_training_rows(model, "data", data, condition, weights)
-    train, held_out = split(model, rows, validation, seed)
-    move_to(model, device)
-    batch_size = _default_batch(model) if batch_size is None else batch_size
-    batch_size = require_count("batch_size", batch_size)
+    train, held_out = job.prepare(model, rows, validation, device)
     continued = model.calibrated
     if not continued:
         telling = train[train.weights >= train.weights.mean() / 100].some()
@@ -72,20 +88,15 @@ def fit(
     if budget.flexible:
         budget.steps = _default_steps(model, len(train))
     held_out = None if held_out is None else held_out.encoded(model)
-    noise = Noise.seeded(seed, model.device)
-    run = ScoreRun(model, train.encoded(model), held_out, batch_size, noise)
-    if continued:
-        _require_same_scale(model, run.train.some().points)
-        run.offer_current_weights()
-    rate = model.traits.learning_rate if learning_rate is None else learning_rate
-    return run.until(budget, rate, progress)
-
-
-def move_to(model: ScoreModel, device: torch.device | str | None) -> None:
-    """By default to a GPU, if there is one and the model is on the CPU."""
-    if device is None and model.device.type == "cpu" and torch.cuda.is_available():
-        device = "cuda"
-    model.to(model.device if device is None else device)
+    batch_size = _default_batch(model) if batch_size is None else batch_size
+    run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
+    with model.running(precision=precision, compile=compile):
+        if continued:
+            _require_same_scale(model, run.train.some().points)
+            run.offer_current_weights()
+        return run.until_done(
+            model.traits.learning_rate if learning_rate is None else learning_rate
+        )
 
 
 def _default_batch(model: ScoreModel) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +58,16 @@ class WeightKeeper:
     def restore_best(self) -> None:
         self.module.load_state_dict(self.best)
         self.module.zero_grad()
+
+    def state(self) -> dict[str, Any]:
+        """All but the best weights, which a module holds when its keeper is made."""
+        return {"average": self.average, "step": self.last_step, "least_losses": self.least_losses}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for average, saved in zip(self.average, state["average"], strict=True):
+            average.copy_(torch.as_tensor(saved, dtype=average.dtype))
+        least, self.last_step = state["least_losses"], state["step"]
+        self.least_losses = None if least is None else least.to(self.live[0].device)
 
     def _snapshot(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.module.state_dict().items()}

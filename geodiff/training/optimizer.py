@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,17 +27,28 @@ class Soap:
                 others[_TENSOR_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
         self.groups: list[_Rotated | _Plain] = [_Rotated(group) for group in matrices.values()]
         self.groups += [_Plain(group, decay) for decay, group in others.items()]
+        self.steps = 0
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, and clear them."""
+        self.steps += 1
         for group in self.groups:
             gradients = [
                 torch.zeros_like(p) if p.grad is None else p.grad for p in group.parameters
             ]
-            group.step(gradients, learning_rate)
+            group.step(gradients, learning_rate, self.steps)
             for parameter in group.parameters:
                 parameter.grad = None
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "memory": [group.memory() for group in self.groups]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for group, memory in zip(self.groups, state["memory"], strict=True):
+            for own, saved in zip(group.memory(), memory, strict=True):
+                own.copy_(torch.as_tensor(saved, dtype=own.dtype))
 
 
 class _Plain:
@@ -46,7 +58,10 @@ class _Plain:
         self.variances = [torch.zeros_like(p) for p in parameters]
         self.steps = [torch.zeros((), device=p.device) for p in parameters]
 
-    def step(self, gradients: list[Tensor], learning_rate: float) -> None:
+    def memory(self) -> list[Tensor]:
+        return [*self.means, *self.variances, *self.steps]
+
+    def step(self, gradients: list[Tensor], learning_rate: float, steps: int) -> None:
         # The functional form spares a short run the second that torch.optim's classes take to load.
         adamw(
             self.parameters,
@@ -77,21 +92,22 @@ class _Rotated:
         self.variance = torch.zeros_like(self.mean)
         self.bases = [torch.eye(n).to(first).repeat(len(parameters), 1, 1) for n in sides]
         self.covariances = [torch.zeros_like(basis) for basis in self.bases]
-        self.steps = 0
 
-    def step(self, gradients: list[Tensor], learning_rate: float) -> None:
-        self.steps += 1
+    def memory(self) -> list[Tensor]:
+        return [self.mean, self.variance, *self.bases, *self.covariances]
+
+    def step(self, gradients: list[Tensor], learning_rate: float, steps: int) -> None:
         gradient = torch.stack(gradients).reshape(self.mean.shape)
         self.mean.lerp_(gradient, 1 - _MOMENTUM)
         for axis, covariance in enumerate(self.covariances, 1):
             rows = gradient.movedim(axis, 1).flatten(2)
             covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY)
-        if self.steps % _REFRESH_EVERY == 0 or self.steps in _EARLY_REFRESHES:
+        if steps % _REFRESH_EVERY == 0 or steps in _EARLY_REFRESHES:
             self._refresh()
         self.variance.lerp_(_rotate(gradient, self.bases).square_(), 1 - _VARIANCE_MEMORY)
         updates = _rotate(self.mean, self.bases) / (self.variance.sqrt() + _EPSILON)
         updates = _rotate(updates, [basis.mT for basis in self.bases])
-        unbias = (1 - _VARIANCE_MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
+        unbias = (1 - _VARIANCE_MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps)
         for parameter, update in zip(self.parameters, updates, strict=True):
             parameter.mul_(1 - learning_rate * _MATRIX_DECAY)
             parameter.add_(update.reshape(parameter.shape), alpha=-learning_rate * unbias)
@@ -113,4 +129,5 @@ def _eigenvectors(covariance: Tensor) -> Tensor:
     # A run that has blown up is reported by the loop; it must not fail here first.
     scaled = (covariance / covariance.abs().amax((1, 2), keepdim=True)).nan_to_num(0, 0, 0)
     ridge = 1e-8 * torch.eye(covariance.shape[1], device=covariance.device)
-    return torch.linalg.eigh(scaled.double() + ridge).eigenvectors.to(covariance.dtype)
+    vectors = torch.linalg.eigh(scaled.double() + ridge).eigenvectors
+    return vectors.to(covariance.dtype).contiguous()  # as they come back from a checkpoint

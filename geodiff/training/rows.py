@@ -1,6 +1,7 @@
 """Training data as checked rows, and its split."""
 
 import numbers
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +41,10 @@ class Rows:
         """Enough rows to calibrate on."""
         return self
 
+    def evidence(self) -> Iterator[Tensor | None]:
+        """What tells these rows from any others."""
+        yield from (self.points, self.conditions, self.weights)
+
     def to(self, device: torch.device) -> "Rows":
         conditions = None if self.conditions is None else self.conditions.to(device)
         return Rows(self.points.to(device), conditions, self.weights.to(device))
@@ -75,6 +80,15 @@ class StreamedRows:
             max(_FEWEST_CALIBRATED, _CALIBRATED_VALUES // self.source.size), _MOST_CALIBRATED
         )
         return self[Noise.seeded(0).permutation(len(self))[:most].sort().values].loaded()
+
+    def evidence(self) -> Iterator[Tensor | None]:
+        """All of an array. Of a `Dataset`, some items, unless it gives new ones each time."""
+        yield from (self.places, self.weights)
+        if not self.source.is_dataset:
+            for rows in self.places.argsort().split(1 + _CALIBRATED_VALUES // self.source.size):
+                yield from self[rows].loaded().evidence()
+        elif _alike(first := self.some(), self.some()):
+            yield from first.evidence()
 
     def to(self, device: torch.device) -> "StreamedRows":
         return replace(self, weights=self.weights.to(device))
@@ -161,6 +175,11 @@ def split(
             f"validation={validation} leaves too few of {len(rows)} points to train on"
         )
     return (rows[trained], _in_memory(rows[held])) if len(held) else (rows, None)
+
+
+def _alike(first: Rows, second: Rows) -> bool:
+    pairs = zip(first.evidence(), second.evidence(), strict=True)
+    return all(a is None or b is None or torch.equal(a, b) for a, b in pairs)
 
 
 def _in_memory(rows: AnyRows) -> Rows:

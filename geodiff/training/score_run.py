@@ -1,7 +1,9 @@
 """The training loop, on a score model's loss."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..manifolds.layout import is_image
@@ -25,7 +27,23 @@ class ScoreRun(Run):
     def _prepare(self) -> None:
         if smoothed_from_the_start(self.module):
             self._overfitting()
-        self.module.sde.match_prior(self._draw_for_prior)
+        if not self.job.found:
+            self.module.sde.match_prior(self._draw_for_prior)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {
+            "smoothing_tried": self.smoothing_tried,
+            "regulariser": self.module.regulariser.average,
+            "loss_batches": self.module.objective.batches,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["smoothing_tried"]:
+            self._overfitting()
+        super().restore(state)
+        averages = state["regulariser"].items()
+        self.module.regulariser.average = {k: torch.as_tensor(v) for k, v in averages}
+        self.module.objective.batches = state["loss_batches"]
 
     def _trained(self) -> Iterable[nn.Parameter]:
         return (p for name, p in self.module.named_parameters() if not name.startswith("latents."))
@@ -63,6 +81,12 @@ class ScoreRun(Run):
     def _batch_losses(self) -> Iterator[Tensor]:
         while True:
             # Looking further ahead only as the run goes on keeps a short one short.
-            batches = min(self.module.sde.lookahead, max(self.step, 4))
+            batches, each = min(self.module.sde.lookahead, max(self.step, 4)), self.job.accumulate
+            batches = max(1, batches // each) * each if batches > 1 else 1  # in whole steps
             rows, blur = self._draw(self.shares, batches, self.batch_size)
-            yield from self.module.losses(rows.points, rows.conditions, self.noise, blur, batches)
+            self.batches_ahead = batches
+            for losses in self.module.losses(
+                rows.points, rows.conditions, self.noise, blur, batches
+            ):
+                self.batches_ahead -= 1
+                yield losses

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 _KINDS = ("obj", "ply", "stl", "off", "glb")
+_MOST_BYTES = 2**30
 
 
 def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, Any]:
@@ -21,6 +22,8 @@ def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, Any]:
         raise FileNotFoundError(f"there is no mesh file at {path}")
     if (kind := path.suffix[1:].lower()) not in _KINDS:
         raise ValueError(f"{path} must end in one of .{', .'.join(_KINDS)}")
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"{path} is larger than the 1 GB that a mesh may take; simplify it first")
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
         vertices, faces = {"obj": _obj, "off": _off}.get(kind, _by_trimesh)(content, kind)

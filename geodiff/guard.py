@@ -1,0 +1,48 @@
+"""Refusing a model file that describes far more than it holds, before that is built."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.eye, torch.rand, torch.randn)
+_SPARE_VALUES, _COPIES, _LEAST_CHARGE = 2**26, 8, 2**11
+_SMALL_SETTING = 2**16
+_SIZES = ("shape", "n", "size", "classes", "channels", "steps", "depth", "width", "widths")
+
+
+def require_plausible(description: Any, values: int, name: str = "") -> None:
+    """A size can be no larger than the number of values in the file, unless it is small."""
+    if isinstance(description, dict):
+        for key, each in description.items():
+            require_plausible(each, values, key)
+    elif isinstance(description, list):
+        for each in description:
+            require_plausible(each, values, name)
+    elif name.rpartition("_")[2] in _SIZES and _exceeds(description, max(values, _SMALL_SETTING)):
+        raise ValueError(f"it asks for {name}={description}, but holds only {values} values")
+
+
+def _exceeds(setting: Any, most: int) -> bool:
+    return isinstance(setting, int | float) and setting > most
+
+
+class Allowance(TorchFunctionMode):
+    """Within it, new tensors may add up to a few times the `values` in a file."""
+
+    def __init__(self, values: int) -> None:
+        super().__init__()
+        self.values, self.left = values, _SPARE_VALUES + _COPIES * values
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _FACTORIES:
+            shape = func(*args, **kwargs | {"device": "meta"}).shape
+            self.left -= max(math.prod(shape), _LEAST_CHARGE)
+            if self.left < 0:
+                raise ValueError(f"it describes a network far larger than its {self.values} values")
+        return func(*args, **kwargs)
