@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+import math
 import statistics
 import time
 import warnings
@@ -13,6 +14,7 @@ import torch
 from common import print_machine
 from matplotlib.figure import Figure
 from scenes import RRTConnect, count_routes, queries, scene_file, trained
+from torch import Tensor
 
 import geodiff as gd
 from geodiff.planning import Planner, Scene, costs
@@ -96,35 +98,42 @@ def against_shapely() -> None:
     )
 
 
+def time_to(wanted: int, planner: Planner, ends: Tensor, **options: object) -> tuple[float, float]:
+    """The seconds until this many valid paths are in hand, and their mean length."""
+    started, found, drawn = time.perf_counter(), [], 0
+    while (count := sum(map(len, found))) < wanted and drawn < 5000:
+        more = round(1.08 * (wanted - count) * max(drawn, 1) / max(count, 1)) + 3
+        plans = planner.plan(*ends, min(more, 1000), seed=drawn, **options)
+        found, drawn = [*found, plans.paths[plans.valid]], drawn + len(plans.paths)
+    seconds = time.perf_counter() - started if count >= wanted else math.inf
+    return seconds, float(costs.length(torch.cat(found)).mean())
+
+
 def against_ompl() -> None:
     for name in NAMES[:4]:
         planner, scene = trained(name), Scene.from_file(scene_file(name))
-        peer, times, lengths, sound = RRTConnect(scene), [], [], []
-        for ends in queries(name, n=12):
+        peer, rows = RRTConnect(scene), []
+        planner.plan(*queries(name)[0], 1, scene=scene)  # each has now built its table
+        for ends in queries(name)[:20]:
             if peer.plan(ends, 1) is None:
                 continue
             started = time.perf_counter()
             theirs = [peer.plan(ends) for _ in range(100)]
             row = [time.perf_counter() - started]
-            for wanted, batch in ((100, 104), (1, 4)):
-                started, found, drawn = time.perf_counter(), [], 0
-                while (count := sum(map(len, found))) < wanted:
-                    more = min(2000, round(1.2 * (wanted - count) * drawn / max(count, 1)) + 4)
-                    plans = planner.plan(*ends, more if drawn else batch, scene=scene, seed=drawn)
-                    found, drawn = [*found, plans.paths[plans.valid]], drawn + len(plans.paths)
-                row.append(time.perf_counter() - started)
-                if wanted == 100:
-                    own = [np.linalg.norm(np.diff(path, axis=0), axis=1).sum() for path in theirs]
-                    lengths.append(float(costs.length(torch.cat(found)).mean()) / np.mean(own))
-            times.append(row)
-            sound += [bool(scene.is_free(path)) for path in theirs[:20]]
-        ompl, ours, one = np.mean(times, 0)
-        print(
-            f"{name}, {len(times)} queries: 100 paths {ours:.3f} s, OMPL {ompl:.3f} s "
-            f"({ompl / ours:.1f}x); one path {1000 * one:.0f} ms, OMPL {10 * ompl:.1f} ms; length "
-            f"over OMPL's {np.mean(lengths):.2f}; {np.mean(sound):.0%} of OMPL's are wholly free",
-            flush=True,
-        )
+            row.append(np.mean([np.linalg.norm(np.diff(p, axis=0), axis=1).sum() for p in theirs]))
+            row.append(np.mean([bool(scene.is_free(path)) for path in theirs[:20]]))
+            for steps in (None, 8):
+                row += time_to(100, planner, ends, scene=scene, steps=steps)
+                row.append(time_to(1, planner, ends, scene=scene, steps=steps)[0])
+            rows.append(row)
+        ompl, length, free, *ours = np.mean(rows, 0)
+        print(f"{name}, {len(rows)} queries. OMPL: 100 in {ompl:.3f} s, {free:.0%} wholly free")
+        for label, (many, own, one) in (("default", ours[:3]), ("8 steps", ours[3:])):
+            print(
+                f"  {label}: 100 in {many:.3f} s ({ompl / many:.1f}x), one in {1000 * one:.0f} ms, "
+                f"{own / length:.2f} of OMPL's length",
+                flush=True,
+            )
 
 
 def tables() -> None:

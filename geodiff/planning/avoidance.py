@@ -17,7 +17,7 @@ _FIRST_ROOM, _LAST_ROOM, _ROOM_FOR_NOISE = 0.016, 0.0025, 1.5
 # Both sides of a gap push a path into it, even if it is shut. So while the noise is large, and the
 # route is being chosen, such a gap is an obstacle itself.
 _WIDEST_BERTH, _BERTH_FOR_NOISE, _LEAST_BERTH = 0.06, 8.0, 0.02
-_HEAT, _HEATED_ABOVE = 1.5, 0.35  # the second in standard deviations of the widest coefficient
+_HEAT, _HEATED_ABOVE = 1.1, 0.35  # the second in standard deviations of the widest coefficient
 _OPENING = 0.12  # over a whole path, at which the room may grow from that of an end
 
 

@@ -39,7 +39,7 @@ _NOISE = {
     "reflected": (1e-3, 0.5),
 }  # of the span
 _LEAST_TOP_NOISE = 1.8  # standard deviations of the widest coefficient
-_STEPS = {"modes": 20, "waypoints": 30, "reflected": 100}
+_STEPS = {"modes": 28, "waypoints": 30, "reflected": 100}
 _COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.01
 
 
@@ -143,7 +143,7 @@ class Planner:
             duration: Of a path, which sets the velocities.
             avoid: How the scene's obstacles guide: by a "constraint" on the denoised path, by a
                 "cost" of collision and roughness, or not at all.
-            steps: Of the sampler.
+            steps: Of the sampler. With 8, it is over twice as quick, and fewer paths are valid.
         """
         scene = self.scene if scene is None else scene
         if not self.model.calibrated:
