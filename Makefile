@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed .venv/escnn/installed
+docs: .venv/installed
+	$(BIN)/mkdocs build --quiet
+
+test: docs .venv/escnn/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -27,8 +27,9 @@ warnings.filterwarnings("ignore", "none of the")
 def unlearned(planner: Planner) -> Planner:
     """The same machinery, with only the variance of each mode."""
     planner = copy.deepcopy(planner)
-    planner.model.network.exit.requires_grad_(False).weight.zero_()
-    planner.model.network.exit.bias.zero_()
+    last = planner.model.network.exit.requires_grad_(False)
+    last.weight.zero_()
+    last.bias.fill_(1e-30)  # at exactly 0, the planner would ask to be fitted
     return planner
 
 

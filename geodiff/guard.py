@@ -1,7 +1,7 @@
 """Refusing a model file that describes far more than it holds, before that is built."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -41,8 +41,9 @@ class Allowance(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func in _FACTORIES:
-            shape = func(*args, **kwargs | {"device": "meta"}).shape
-            self.left -= max(math.prod(shape), _LEAST_CHARGE)
+            given = kwargs.get("size", args[0] if args else ())
+            shape = given if isinstance(given, Sequence) else args * (2 if func is torch.eye else 1)
+            self.left -= max(math.prod(shape[:2] if func is torch.eye else shape), _LEAST_CHARGE)
             if self.left < 0:
                 raise ValueError(f"it describes a network far larger than its {self.values} values")
         return func(*args, **kwargs)

@@ -134,7 +134,7 @@ def load(
         "autoencoder": autoencoder,
     }
     try:
-        require_plausible(described, values)
+        require_plausible([described.get(role) for role in given], values)
         parts = {}
         for role, own in given.items():
             with Allowance(values) if role in ("network", "autoencoder") else nullcontext():

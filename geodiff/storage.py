@@ -48,7 +48,7 @@ def _partial_prefix(path: Path) -> str:
 
 def describe(part: Any) -> Any:
     """A part's class and settings. A class from outside the library leaves only its name."""
-    if part is None or isinstance(part, str):
+    if part is None or isinstance(part, str | dict):
         return part
     kind = type(part)
     if kind.__module__.startswith("geodiff.") and (settings := part.settings()) is not None:

@@ -29,6 +29,11 @@ def _axis(matrix: Tensor) -> Tensor:
     return torch.stack([matrix[..., i, j] - matrix[..., j, i] for i, j in pairs], -1) / 2
 
 
+def _times(a: Tensor, b: Tensor) -> Tensor:
+    """The product of matrices whose batch comes last, which vectorises as `@` does not."""
+    return (a[:, :1] * b[0]).addcmul(a[:, 1:2], b[1]).addcmul(a[:, 2:], b[2])
+
+
 def _matrix(quaternion: Tensor) -> Tensor:
     cross = _skew(quaternion[..., 1:])
     identity = torch.eye(3, dtype=cross.dtype, device=cross.device)
@@ -141,14 +146,18 @@ class Rotations(Domain):
         return (v - x @ v.mT @ x) / 2
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
-        x = state.x
-        spin = _axis(x.mT @ v)
-        quarter = torch.linalg.vector_norm(spin, dim=-1, keepdim=True) / 4
-        halfway = _matrix(torch.cat([quarter.cos(), torch.sinc(quarter / math.pi) * spin / 4], -1))
-        ahead = x @ halfway
-        end = ahead @ halfway
-        end = 1.5 * end - end @ (end.mT @ end) / 2  # keeps rounding from adding up
-        velocity, *rest = (ahead @ (x.mT @ u) @ halfway for u in (v, *carried))
+        given = torch.broadcast_tensors(state.x, v, *carried)
+        x, *vectors = (each.movedim((-2, -1), (0, 1)).contiguous() for each in given)
+        body = _times(x.transpose(0, 1), vectors[0])
+        spin = (body - body.transpose(0, 1)) / 4  # of half the way
+        turn = (spin.square().sum((0, 1)) / 2 + 1e-30).sqrt() / math.pi
+        halfway = torch.sinc(turn) * spin + torch.sinc(turn / 2) ** 2 / 2 * _times(spin, spin)
+        halfway.diagonal().add_(1)
+        ahead = _times(x, halfway)
+        end, carry = _times(ahead, halfway), _times(ahead, x.transpose(0, 1))
+        end = 1.5 * end - _times(end, _times(end.transpose(0, 1), end)) / 2  # undoes rounding
+        moved = (end, *(_times(_times(carry, u), halfway) for u in vectors))
+        end, velocity, *rest = (each.movedim((0, 1), (-2, -1)).contiguous() for each in moved)
         return Moved(State(end), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:

@@ -77,6 +77,19 @@ def test_sigterm_saves_a_network_with_dropout_and_reaches_the_users_handler(tmp_
     assert (history.steps, history.train_loss) == (whole.steps, whole.train_loss)
 
 
+def test_a_run_that_blows_up_is_not_saved(tmp_path):
+    model, data, _ = kinds.KINDS["sphere"]()
+    how = {"steps": 30, "batch_size": 4, "progress": False, "device": "cpu"}
+
+    def poison(history):
+        model.network.exit.bias.register_hook(lambda gradient: gradient * torch.nan)
+
+    with pytest.raises(gd.DivergedError):
+        gd.fit(model, data, checkpoint=gd.Checkpoint(tmp_path, every=0), callback=poison, **how)
+    resumed = kinds.fit("sphere", 30, checkpoint=tmp_path)[0]
+    assert same_weights(resumed, kinds.fit("sphere", 30)[0])
+
+
 def test_a_finished_run_comes_back_at_once_and_can_be_lengthened(tmp_path):
     first, checks = kinds.fit("sphere", checkpoint=tmp_path, seed=None)[0], []
     assert same_weights(first, kinds.fit("sphere", checkpoint=tmp_path, seed=None)[0])

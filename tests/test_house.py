@@ -16,7 +16,8 @@ FLOORS = [
     "manifolds groups",
     "tensors team guard storage",
     "calculus summary",
-    "sde nn conditions units",
+    "sde conditions units",
+    "nn",
     "sampling losses symmetry",
     "defaults latents hinting",
     "composition",
@@ -129,10 +130,12 @@ def test_each_combination_works_or_is_refused_as_the_manual_says(name):
         for model in models.values():
             model.loss(x, seed=0).backward()
             assert model.network.exit.weight.grad.isfinite().all()
-        denoises = model.sde.gaussian
+        if name.startswith("Positive"):  # whose widest noise, uncalibrated, overflows
+            model.calibrate(x)
+        denoises, steps = model.sde.gaussian, 8 if name.startswith("Positive") else 1
         for sampler in SAMPLERS + DENOISING:
             if sampler in SAMPLERS or denoises:
-                assert domain.contains(model.sample(2, sampler=sampler, steps=1, seed=0)).all()
+                assert domain.contains(model.sample(2, sampler=sampler, steps=steps, seed=0)).all()
             else:
                 with pytest.raises(ValueError, match="needs Gaussian noise"):
                     model.sample(2, sampler=sampler)

@@ -1,5 +1,7 @@
 """The planner, from demonstrations to checked paths."""
 
+import math
+
 import numpy as np
 import pytest
 import shapely
@@ -7,7 +9,16 @@ import torch
 from test_scenes import ROOM, shapely_distance
 
 import geodiff as gd
-from geodiff.planning import Disc, NoPathError, Obstacles, Planner, Scene, costs, demonstrate
+from geodiff.planning import (
+    Disc,
+    NoPathError,
+    Obstacles,
+    PlanarArm,
+    Planner,
+    Scene,
+    costs,
+    demonstrate,
+)
 
 SCENE, START, GOAL = Scene.example(), (-0.85, -0.8), (0.9, 0.75)
 
@@ -113,6 +124,16 @@ def test_a_planner_comes_back_from_its_file(method, tmp_path):
     if method == "reflected":
         knots = planner.model.sample(8, condition=[*START, *GOAL], sampler="sde", steps=5, seed=0)
         assert (shapely_distance(SCENE.fixed, shapely.points(knots.double().numpy())) > 0.01).all()
+
+
+def test_an_arm_plans_from_the_limit_of_a_joint(device):
+    planner = Planner(Scene.example(PlanarArm([0.15, 0.1])).fixed)
+    with pytest.raises(TypeError, match="stpes"):
+        planner.fit(stpes=2, steps=2)
+    with pytest.raises(ValueError, match="call fit first"):
+        planner.plan([0, 0], [1, 0])
+    planner.fit(steps=10, progress=False, device=device)
+    assert planner.plan([math.pi, 0], [0, 1], 16, seed=0).valid.sum() >= 12
 
 
 def test_a_ball_plans_in_space():

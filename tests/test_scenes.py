@@ -63,6 +63,17 @@ def test_distances_are_exact_outside_and_negative_inside():
         assert (found[true <= 0] < 0).all()
 
 
+def test_a_huge_shape_is_checked_with_enough_digits():
+    scene = Scene(*ROOM, Obstacles([((0, -1e5), 1e5 - 0.5 + 1e-3)]))
+    paths = torch.tensor([[[-0.9, y], [0.9, y]] for y in (-0.4995, -0.4985)])
+    assert scene.is_free(paths).tolist() == [False, True]
+
+
+def test_shades_in_unknown_units_are_refused():
+    with pytest.raises(ValueError, match="which are blocked"):
+        Occupancy.from_image(np.full((5, 5), 100), -1, 1)
+
+
 def test_a_box_in_space_has_its_distance():
     scene = Scene([-9] * 3, [9] * 3, Obstacles(boxes=[((1, 0, 0), (2, 4, 6), 0.5)]))
     points = [[4, 0, 0], [1, 0, 0], [2.5, 3.5, 4.5]]
@@ -126,11 +137,13 @@ def test_a_scene_comes_back_from_its_file(scene, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"extras": {}}, "did you mean 'extra'"),
+        ({"extras": {}}, "'extras' would not be read"),
+        ({"extra_obstacles": {}}, "'extra_obstacles' would not be read"),
+        ({"robot": {"type": "point_mass", "raduis": 0.1}}, "'raduis'"),
         ({"fixed": {"cylinders": []}}, "cylinders"),
         ({"fixed": {"spheres": [{"center": [0, 0]}]}}, "'radius' is missing"),
         ({"fixed": {"spheres": [{"center": [0, 0, 0], "radius": 1}]}}, "dimensions"),
-        ({"fixed": {"boxes": [{"center": [0, 0], "size": [1, 1], "angle": 3}]}}, "along the axes"),
+        ({"fixed": {"boxes": [{"center": [0, 0], "size": [1, 1], "angle": 3}]}}, "'angle'"),
         ({"robot": {"type": "panda"}}, "robot="),
         ({"format": 2}, "upgrade"),
     ],

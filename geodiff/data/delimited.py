@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -52,16 +51,16 @@ def split(lines: list[str], separator: str, *, strict: bool = True) -> Iterator[
 
 
 def likeliest_separator(lines: list[str]) -> str:
-    """The one that puts the most digits in cells that are numbers, in rows of the usual width."""
+    """The one that puts the most digits in cells that are numbers."""
+    # A year in a title must not count.
+    head = min(sum(bool(line.strip()) for line in lines[:SAMPLE_ROWS]) // 2, 5)
 
     def merit(separator: str) -> tuple[int, bool]:
         some = islice(split(lines[: 4 * SAMPLE_ROWS], separator, strict=False), SAMPLE_ROWS)
-        rows = [cells for _, cells in some if not is_comment(cells)]
-        digits: Counter[int] = Counter()
-        for cells in rows:
-            numbers = "".join(cell for cell in cells if number(cell) is not None)
-            digits[len(cells)] += sum(map(str.isdigit, numbers))
-        return max(digits.values(), default=0), 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        kept = [row for row in some if not is_comment(row[1])]
+        rows, body = [cells for _, cells in kept], [cells for line, cells in kept if line > head]
+        numbers = "".join(cell for cells in body for cell in cells if number(cell) is not None)
+        return sum(map(str.isdigit, numbers)), 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
 
     tabbed = [("\t" in line.strip()) for line in lines[:SAMPLE_ROWS] if line.strip()]
     if sum(tabbed) > 0.9 * len(tabbed) and merit("\t")[0] * 2 > merit(" ")[0] >= merit(",")[0]:

@@ -36,6 +36,7 @@ class Occupancy:
         if not np.isin(self.blocked, (0, 1)).all():
             raise ValueError("blocked must be true or false; Occupancy.from_image reads shades")
         self.blocked = self.blocked.astype(bool)
+        self.blocked.flags.writeable = False  # the trees below would not follow a change
         self.low, self.high = as_limits(low, high, dim)
         self.side = (self.high - self.low) / torch.tensor(self.blocked.shape)
         self._padded = np.pad(self.blocked, 1)
@@ -51,6 +52,11 @@ class Occupancy:
         if len(pictures) != 1:
             raise ValueError(f"an occupancy image must be one picture, and got {len(pictures)}")
         picture = pictures[0]
+        if not ((picture >= 0) & (picture <= 1)).all():
+            raise ValueError(
+                "an occupancy image needs 8 or 16 bits, or shades from 0 (black) to 1; for other "
+                "values, say which are blocked, as in Occupancy(grid > 50, low, high)"
+            )
         if len(picture) in (2, 4):  # what is see-through shows the white page
             picture = 1 - picture[-1] * (1 - picture[:-1])
         return cls((picture.mean(0) <= _FREE_ABOVE).flip(0).T.numpy(), low, high)
@@ -91,8 +97,8 @@ class Obstacles:
     ) -> None:
         if len(spheres) + len(boxes) > _MOST_SHAPES:
             raise ValueError(f"a scene takes up to {_MOST_SHAPES} shapes; use an Occupancy")
-        self.spheres = [_sphere(f"sphere {i}", each) for i, each in enumerate(spheres)]
-        self.boxes = [_box(f"box {i}", each) for i, each in enumerate(boxes)]
+        self.spheres = tuple(_sphere(f"sphere {i}", each) for i, each in enumerate(spheres))
+        self.boxes = tuple(_box(f"box {i}", each) for i, each in enumerate(boxes))
         self.occupancy = occupancy
         self.dims = {len(shape[0]) for shape in (*self.spheres, *self.boxes)}
         self.dims |= {occupancy.blocked.ndim} if occupancy else set()
@@ -100,6 +106,13 @@ class Obstacles:
             raise ValueError(f"the obstacles differ in their dimensions: {sorted(self.dims)}")
         self._balls = _columns([[*centre, r] for centre, r in self.spheres])
         self._cores = _columns([[*c, *(s / 2 - r for s in size), r] for c, size, r in self.boxes])
+
+    @property
+    def reach(self) -> float:
+        """The largest number that describes a shape, which sets the rounding of distances."""
+        return float(
+            torch.cat([self._balls.flatten(), self._cores.flatten(), torch.zeros(1)]).abs().max()
+        )
 
     def __bool__(self) -> bool:
         return bool(self.dims)

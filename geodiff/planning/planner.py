@@ -17,6 +17,7 @@ from ..model import ScoreModel
 from ..nn import PathNetwork, TemporalUNet
 from ..sampling import Confine, Cost, EulerMaruyama, Guidance
 from ..sde import Brownian, RandomWalk, VarianceExploding
+from ..team import launched_team
 from ..tensors import Noise, as_rows
 from ..training import History, fit
 from . import costs
@@ -39,8 +40,8 @@ _NOISE = {
     "reflected": (1e-3, 0.5),
 }  # of the span
 _LEAST_TOP_NOISE = 1.8  # standard deviations of the widest coefficient
-_STEPS = {"modes": 28, "waypoints": 30, "reflected": 100}
-_COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.01
+_STEPS = {"modes": 28, "waypoints": 30, "reflected": 60}
+_COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.1
 
 
 class Planner:
@@ -73,11 +74,18 @@ class Planner:
             network = (PathNetwork if method == "modes" else TemporalUNet)(*shape, **network or {})
         reflected = method == "reflected"
         self.model = ScoreModel(
-            Repeated(scene.free_space, shape[0]) if reflected else Euclidean(*shape),
-            sde=RandomWalk(*noise, steps=4) if reflected else VarianceExploding(*noise),
+            Repeated(scene, shape[0]) if reflected else Euclidean(*shape),
+            sde=RandomWalk(*noise, steps=2) if reflected else VarianceExploding(*noise),
             network=network,
             condition=Vector(2 * scene.joints),
         )
+
+    @property
+    def trained(self) -> bool:
+        """A network of the library's own tells by its last layer, which starts at zero."""
+        network = self.model.network
+        fresh = isinstance(network, PathNetwork | TemporalUNet) and not network.exit.bias.any()
+        return self.model.calibrated and not fresh
 
     def fit(
         self,
@@ -92,13 +100,19 @@ class Planner:
 
         `seconds` includes generating them. The other arguments are those of `geodiff.fit`.
         """
-        started, noise, count = time.perf_counter(), Noise.seeded(seed), _DEMONSTRATIONS
+        started, count = time.perf_counter(), _DEMONSTRATIONS
         if seconds is not None:
             count = round(require_length("seconds", seconds) * _DEMONSTRATIONS_A_SECOND)
         else:
             steps = require_count("steps", _DEFAULT_STEPS if steps is None else steps)
             count = steps * _BATCHES[self.method] // 12
         count = min(max(count, _FEWEST_DEMONSTRATIONS), _DEMONSTRATIONS)
+        if options.get("checkpoint") is not None:
+            count = _DEMONSTRATIONS  # the same data, whatever the budget of a later sitting
+            if seed is None:
+                raise ValueError("a checkpoint needs a seed, to make the same paths again")
+        seed = launched_team().gather(Noise.seeded(seed).generator.initial_seed())[0]
+        noise = Noise.seeded(seed)
         if demonstrations is None:
             paths = demonstrate(self.scene.rough(), count // 2, seed=seed)
         else:
@@ -109,7 +123,7 @@ class Planner:
         if demonstrations is None:
             paths = torch.cat([paths, paths.flip(1)])
         data, ends = self._encode(with_pieces(paths, count, noise))
-        if not self.model.calibrated:
+        if not self.trained:
             self._calibrate(data, ends)
         if seconds is not None:
             seconds = max(seconds - (time.perf_counter() - started), 1e-3)
@@ -146,7 +160,7 @@ class Planner:
             steps: Of the sampler. With 8, it is over twice as quick, and fewer paths are valid.
         """
         scene = self.scene if scene is None else scene
-        if not self.model.calibrated:
+        if not self.trained:
             raise ValueError("the planner has not learned anything; call fit first")
         if not isinstance(scene, Scene) or scene.joints != self.scene.joints:
             raise ValueError(f"scene must be a Scene whose robot has {self.scene.joints} joints")
@@ -157,6 +171,8 @@ class Planner:
         precise = any(
             getattr(e, "dtype", None) in (torch.float64, np.float64) for e in (start, goal)
         )
+        rounded = ends.float().double()
+        precise |= not torch.equal(rounded, rounded.clamp(*scene.limits))
         ends = ends.to(self.model.device, torch.float64 if precise else scene.dtype)
         weights = self.curves.weights(rest_to_rest(waypoints)).to(ends)
 
@@ -183,18 +199,20 @@ class Planner:
 
     def save(self, path: storage.PathLike) -> None:
         """Write the planner and its scene to one file, atomically. `geodiff.load` reads it."""
+        settings = {"scene": self.scene.settings(), "method": self.method}
         storage.write(
-            path, {"planner": self, "network": self.model.network}, self.model.state_dict()
+            path,
+            {"planner": {"settings": settings}, "network": self.model.network},
+            self.model.state_dict(),
         )
-
-    def settings(self) -> dict[str, Any]:
-        return {"scene": self.scene.settings(), "method": self.method}
 
     def _calibrate(self, data: Tensor, ends: Tensor) -> None:
         model, network = self.model, self.model.network
         assert isinstance(model.sde, Brownian)
         widest = float(data.std(0, correction=0).max())
-        model.sde.sigma_max = max(model.sde.sigma_max or 0, _LEAST_TOP_NOISE * widest)
+        model.sde.sigma_max = max(
+            self.scene.span * _NOISE[self.method][1], _LEAST_TOP_NOISE * widest
+        )
         model.calibrate(data, condition=ends)
         if not isinstance(network, PathNetwork):
             return
@@ -230,7 +248,7 @@ class Planner:
             }
             guides = [Cost(_through(decode, terms))]
         if self.method == "reflected" and scene is not self.scene:
-            guides.append(Confine(Repeated(scene.free_space, self.curves.size)))
+            guides.append(Confine(Repeated(scene, self.curves.size)))
         return guides
 
 

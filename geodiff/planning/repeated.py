@@ -5,19 +5,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..manifolds import Domain, Enclosed, Moved, Region, State
+from ..manifolds import Box, Constrained, Domain, Enclosed, Moved, State
+from .scene import Scene
+
+_RESOLUTION = 0.01  # of the span
 
 
 class Repeated(Domain):
-    """`count` points of a flat region, each of which reflects at its walls."""
+    """`count` free configurations, each of which reflects at the obstacles."""
 
-    def __init__(self, region: Region, count: int) -> None:
+    def __init__(self, scene: Scene, count: int) -> None:
+        # Proving that no thin obstacle is stepped over would take much longer.
+        base, resolution = Box(*scene.limits), _RESOLUTION * scene.span
+        region = Constrained(base, lambda q: -scene.gaps(q).amin(1), resolution=resolution)
         shape = (count, *region.shape)
         super().__init__(
             shape, count * region.dim, length_scale=region.length_scale, layout=Enclosed(shape)
         )
         self.region, self.count, self.dtype = region, count, region.dtype
-        self.feature_size = region.feature_size
+        # Short last steps among many obstacles give targets far too noisy to learn a path from.
+        self.feature_size = 2 * region.length_scale
 
     @property
     def log_volume(self) -> float:

@@ -20,6 +20,7 @@ from .sweeps import segments_are_free
 
 _SLACK = 1e-5  # of the scene's size; more than any rounding of a distance
 _TIGHT = 0.003  # of the size; the room on each side, in a gap that guidance can hardly thread
+_FLOAT32_REACH = 10  # sizes; up to here, float32 rounds by less than the slack
 _VALUES_AT_ONCE = 2**19
 
 
@@ -67,6 +68,8 @@ class Scene:
             precision_for(self.low, self.high), precision_for(*self.limits)
         )
         self.span = float((self.limits[1] - self.limits[0]).max())
+        coarse = max(self.obstacles.reach, self.extra.reach) > _FLOAT32_REACH * self.size
+        self._checked_in = torch.float64 if coarse else self.dtype
         self.slack = _SLACK * self.size
 
     @classmethod
@@ -178,7 +181,9 @@ class Scene:
                 f"paths need shape (..., 2 or more waypoints, {self.joints}), "
                 f"and have {tuple(paths.shape)}"
             )
-        rows = paths.reshape(-1, *paths.shape[-2:]).to(torch.promote_types(paths.dtype, self.dtype))
+        rows = paths.reshape(-1, *paths.shape[-2:]).to(
+            torch.promote_types(paths.dtype, self._checked_in)
+        )
         low, high = (limit.to(rows.device) for limit in self.limits)
         free = ((rows >= low) & (rows <= high)).flatten(1).all(1)
         for chunk in free.nonzero()[:, 0].split(1 + self.rows_at_once // rows.shape[1]):

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,18 @@ Built = TypeVar("Built")
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**28
 _KEYS = ("format", "limits", "fixed", "extra", "robot", "margins")
+_SHAPE_KEYS = ("center", "radius", "size", "corner_radius")
+_MARGIN_KEYS = ("evaluation", "evaluation_beyond_robot_spheres")
+_ROBOT_KEYS: tuple[str, ...] = (
+    "type",
+    "radius",
+    "tip_radius",
+    "base",
+    "q_low",
+    "q_high",
+    "link_lengths",
+)
+_ROBOT_KEYS += ("link_spheres_offset_radius", "self_collision_pairs")
 _SPELLINGS = {"centre": "center", "circles": "spheres"}
 
 
@@ -41,14 +54,11 @@ def parse(content: dict[str, Any], robot: Robot | None, folder: Path | None) -> 
         raise ValueError("it must be an object with 'limits' and 'fixed'")
     if content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
         raise ValueError(f"its format is {content['format']!r}; upgrade geodiff")
-    for key in content.keys() - _KEYS:
-        # An obstacle under a wrong name would be left out, and paths would run through it.
-        meant = difflib.get_close_matches(key, _KEYS, 1, 0.75)
-        if meant or key in ("obstacles", "spheres", "boxes", "occupancy"):
-            raise ValueError(f"{key!r} is not read; did you mean {(*meant, 'fixed')[0]!r}?")
+    _refuse_near_misses(content, _KEYS, "obstacle|extra|wall|sphere|box|occupancy")
     low, high = content["limits"]["low"], content["limits"]["high"]
     robot = robot or _robot(content.get("robot") or {"type": "point_mass"})
     margins = content.get("margins") or {}
+    _refuse_near_misses(margins, _MARGIN_KEYS, "clearance|safety")
     margin = margins.get("evaluation_beyond_robot_spheres", 0.0)
     if isinstance(robot, Disc):
         margin = max(margin, margins.get("evaluation", 0.0) - robot.radius)
@@ -89,6 +99,7 @@ def _plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _robot(entry: dict[str, Any]) -> Robot:
     kind, radius = entry["type"].lower(), entry.get("radius", 0.0)
+    _refuse_near_misses(entry, _ROBOT_KEYS, "diameter|width|size")
     limits = {end: entry[f"q_{end}"] for end in ("low", "high") if f"q_{end}" in entry}
     if kind == "point_mass":
         return Disc(radius, **limits)
@@ -117,9 +128,8 @@ def _robot(entry: dict[str, Any]) -> Robot:
 def _obstacles(entry: dict[str, Any], low: Any, high: Any, folder: Path | None) -> Obstacles:
     _require_only(entry, "spheres", "boxes", "occupancy")
     spheres, boxes, occupancy = entry.get("spheres") or [], entry.get("boxes") or [], None
-    for box in boxes:
-        if turned := {"angle", "rotation", "orientation", "quaternion"} & box.keys():
-            raise ValueError(f"a box has {min(turned)!r}, but boxes lie along the axes")
+    for shape in (*spheres, *boxes):
+        _refuse_near_misses(shape, _SHAPE_KEYS, "angle|rot|orient|quat|yaw|theta|pose")
     if grid := entry.get("occupancy"):
         _require_only(grid, "image", "rows", "shape", "low", "high")
         ends = grid.get("low", low), grid.get("high", high)
@@ -133,6 +143,13 @@ def _obstacles(entry: dict[str, Any], low: Any, high: Any, folder: Path | None) 
         [(each["center"], each["size"], each.get("corner_radius", 0)) for each in boxes],
         occupancy,
     )
+
+
+def _refuse_near_misses(entry: dict[str, Any], keys: tuple[str, ...], telling: str) -> None:
+    """Other keys are notes, unless leaving one out could send a path through an obstacle."""
+    for key in entry.keys() - keys:
+        if difflib.get_close_matches(key, keys, 1, 0.8) or re.search(telling, key):
+            raise ValueError(f"{key!r} would not be read; the keys there are {list(keys)}")
 
 
 def _require_only(entry: dict[str, Any], *keys: str) -> None:

@@ -14,6 +14,7 @@ from .process import Perturbed, Process, base_log_prob, sample_base
 
 _MIXED = 4  # length scales of noise, which leave exp(-8) of a compact domain's slowest mode
 _IMAGE_SKEW = 0.4  # toward large noise, which decides what a picture shows
+_LOOKAHEAD = 8
 _DROWNED = 20  # standard deviations of noise, under which flat data looks Gaussian
 
 
@@ -44,6 +45,8 @@ class Brownian(Process):
     def on(self, domain: Domain) -> Self:
         self._require_suits(domain)
         process = super().on(domain)
+        if not is_image(domain.layout):  # a few coordinates are too little work for one call
+            process.lookahead = max(self.lookahead, _LOOKAHEAD)
         low = self.sigma_min or min(domain.length_scale, self.sigma_max or math.inf) * 2e-3
         process._set_range(low, self.sigma_max or max(process._top(1.0), 10 * low), spread=1.0)
         return process

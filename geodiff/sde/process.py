@@ -116,6 +116,11 @@ class Process(nn.Module, ABC):
         """Clean points in the coordinates that the network works in."""
         return x
 
+    @property
+    def log_volume_seen(self) -> float:
+        """The domain's, in those coordinates."""
+        return self.domain.log_volume
+
     def network_input(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         """`x` as data plus noise of size `sigma(t)`, with any shrinking or pull undone."""
         return self.as_seen(x / per_row(self.signal(t), x))

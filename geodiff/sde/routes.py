@@ -1,5 +1,6 @@
 """The best way to run Brownian motion on a domain, factor by factor."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
@@ -78,6 +79,10 @@ class Factorwise(Brownian):
 
     def as_seen(self, x: Tensor) -> Tensor:
         return self._join(lambda part, s, x: part.as_seen(x) / s, x)
+
+    @property
+    def log_volume_seen(self) -> float:
+        return sum(f.log_volume - f.dim * math.log(f.length_scale) for f in self.domain.factors)
 
     def to_score(self, state: State, output: Tensor, t: Tensor) -> Tensor:
         return self._join(

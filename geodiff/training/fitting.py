@@ -91,7 +91,7 @@ def fit(
     batch_size = _default_batch(model) if batch_size is None else batch_size
     run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
     with model.running(precision=precision, compile=compile):
-        if continued:
+        if continued and not job.found:
             _require_same_scale(model, run.train.some().points)
             run.offer_current_weights()
         return run.until_done(

@@ -82,7 +82,10 @@ class _Plain:
 
 
 class _Rotated:
-    """Matrices or kernels of one shape, updated as a stack, with a basis for each of their axes."""
+    """Matrices or kernels of one shape, updated as a stack, with a basis for each of their axes.
+
+    The gradient's mean and variance are kept in those bases.
+    """
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
@@ -98,14 +101,15 @@ class _Rotated:
 
     def step(self, gradients: list[Tensor], learning_rate: float, steps: int) -> None:
         gradient = torch.stack(gradients).reshape(self.mean.shape)
-        self.mean.lerp_(gradient, 1 - _MOMENTUM)
         for axis, covariance in enumerate(self.covariances, 1):
             rows = gradient.movedim(axis, 1).flatten(2)
             covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY)
         if steps % _REFRESH_EVERY == 0 or steps in _EARLY_REFRESHES:
             self._refresh()
-        self.variance.lerp_(_rotate(gradient, self.bases).square_(), 1 - _VARIANCE_MEMORY)
-        updates = _rotate(self.mean, self.bases) / (self.variance.sqrt() + _EPSILON)
+        gradient = _rotate(gradient, self.bases)
+        self.mean.lerp_(gradient, 1 - _MOMENTUM)
+        self.variance.lerp_(gradient.square_(), 1 - _VARIANCE_MEMORY)
+        updates = self.mean / self.variance.sqrt().add_(_EPSILON)
         updates = _rotate(updates, [basis.mT for basis in self.bases])
         unbias = (1 - _VARIANCE_MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps)
         for parameter, update in zip(self.parameters, updates, strict=True):
@@ -114,8 +118,9 @@ class _Rotated:
 
     def _refresh(self) -> None:
         old, self.bases = self.bases, [_eigenvectors(each) for each in self.covariances]
-        overlaps = [(a.mT @ b).square() for a, b in zip(old, self.bases, strict=True)]
-        self.variance = _rotate(self.variance, overlaps)
+        overlaps = [a.mT @ b for a, b in zip(old, self.bases, strict=True)]
+        self.mean = _rotate(self.mean, overlaps)
+        self.variance = _rotate(self.variance, [overlap.square() for overlap in overlaps])
 
 
 def _rotate(stack: Tensor, bases: list[Tensor]) -> Tensor:

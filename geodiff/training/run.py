@@ -57,7 +57,7 @@ class Run(ABC):
 
     def offer_current_weights(self) -> None:
         """Let what the model has learned before compete with what follows."""
-        if self.held_out is not None and not self.job.found:
+        if self.held_out is not None:
             self.keeper.offer(self._held_out_losses(self.held_out))
 
     def until_done(self, learning_rate: float) -> History:
@@ -98,6 +98,7 @@ class Run(ABC):
                 bar.set_postfix_str(f"step {self.step}, loss {loss:.4f}", refresh=False)
             done = spent == 1 or (budget.flexible and self.stalled)
             if checkpoint and (done or ((stop or due) and not self.batches_ahead)):
+                self._sound_loss(learning_rate)  # a run that has blown up must not be saved
                 state = self.state()
                 if team.rank == 0:
                     checkpoint.save(state, self.keeper.best)
@@ -174,10 +175,14 @@ class Run(ABC):
         if self.step % _AVERAGE_EVERY == 0:
             self.keeper.update(self.step)
 
-    def _read_losses(self, learning_rate: float) -> float:
-        """Their mean since the last check. Only here does the host wait to read them."""
-        losses, self.unread_losses = torch.stack(self.unread_losses), []
-        both = torch.stack([losses[0], losses.mean()]) / self.job.team.size
+    def _sound_loss(self, learning_rate: float) -> float:
+        """The mean since the last check. Only here does the host wait to read the losses."""
+        if not self.unread_losses:
+            return 0.0
+        losses = torch.stack(self.unread_losses)
+        # The last step's weights have met no loss yet.
+        unseen = 0 * torch.stack([weight.detach().sum() for weight in self.keeper.live]).sum()
+        both = torch.stack([losses[0], losses.mean() + unseen]) / self.job.team.size
         self.job.team.add_up(both)
         first, loss = both.tolist()
         self.first_loss = self.first_loss or first
@@ -190,7 +195,8 @@ class Run(ABC):
 
     def _check(self, learning_rate: float) -> float:
         """Score the averaged weights on the held-out rows, and keep them if they are the best."""
-        job, history, train_loss = self.job, self.history, self._read_losses(learning_rate)
+        job, history, train_loss = self.job, self.history, self._sound_loss(learning_rate)
+        self.unread_losses = []
         job.team.copy_from_first(self.module.buffers())
         self.keeper.update(self.step)
         with self.keeper.averaged():

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
-from ..manifolds import Domain, Product
+from ..manifolds import Domain
 from ..model import ScoreModel
 from ..summary import neighbour_tree
 from ..tensors import Noise
@@ -97,21 +97,13 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     multiples = _MULTIPLES * math.sqrt(2 / domain.dim)  # a width applies to each dimension
     widths = (left_out.movedim(2, 0)[:, None] * multiples[:, None, None]).flatten(0, 1)
     sigma_min = model.sigma_range[0] / model.units.unit
-    odds = _best_odds(distances, widths**2 + sigma_min**2, domain.dim, _log_room(model))
+    odds = _best_odds(distances, widths**2 + sigma_min**2, domain.dim, model.sde.log_volume_seen)
     radii = radii * _roundness(distinct, domain)
     return Smoothing(
         radii.to(points),
         multiples.to(points),
         odds.cumsum(0).to(points.device, torch.get_default_dtype()),
     )
-
-
-def _log_room(model: ScoreModel) -> float:
-    """The domain's log volume, with each factor of a product in its own units."""
-    domain = model.sde.domain
-    if isinstance(domain, Product):
-        return sum(f.log_volume - f.dim * math.log(f.length_scale) for f in domain.factors)
-    return domain.log_volume
 
 
 def _best_odds(distances: Tensor, variances: Tensor, dim: int, log_room: float) -> Tensor:
