@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp.autocast_mode import is_autocast_available
 
 from .manifolds import Domain, State
 from .manifolds.rows import per_row as per_row
@@ -92,6 +93,12 @@ def tile(values: Tensor | None, times: int) -> Tensor | None:
 def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
     """float32, unless its rounding at this magnitude would show against the spread."""
     return torch.float64 if (magnitude > 1000 * spread).any() else torch.float32
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Suspends mixed precision."""
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if is_autocast_available(kind) else nullcontext()
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from truth import blobs, seeded
 import geodiff as gd
 
 POINTS, PIXELS = {"width": 8, "depth": 1, "grid_slots": 64}, {"widths": (4, 4)}
+OPTIONS = {"batch_size": 4, "learning_rate": 1e-3, "progress": False, "device": "cpu"}
 PICTURES, PLANE = gd.Euclidean(1, 8, 8), gd.Euclidean(2)
 
 
@@ -68,8 +69,7 @@ KINDS = {
 
 def fit(kind, steps=4, **options):
     model, data, given = KINDS[kind]()
-    defaults = {"batch_size": 4, "progress": False, "device": "cpu"}
-    gd.fit(model, data, condition=given, steps=steps, **defaults | options)
+    gd.fit(model, data, condition=given, steps=steps, **OPTIONS | options)
     return model, data, given
 
 

@@ -79,7 +79,7 @@ def test_sigterm_saves_a_network_with_dropout_and_reaches_the_users_handler(tmp_
 
 def test_a_run_that_blows_up_is_not_saved(tmp_path):
     model, data, _ = kinds.KINDS["sphere"]()
-    how = {"steps": 30, "batch_size": 4, "progress": False, "device": "cpu"}
+    how = kinds.OPTIONS | {"steps": 30}
 
     def poison(history):
         model.network.exit.bias.register_hook(lambda gradient: gradient * torch.nan)

@@ -153,11 +153,12 @@ def test_hot_loops_stay_on_the_models_device_and_never_read_a_value(name):
         assert integrate(dynamics, as_sampler(sampler), model.domain.locate(x), 1).x.is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("build", [*MODELS.values(), *(partial(gd.ScoreModel, d) for d in DOMAINS)])
-def test_cuda_agrees_with_the_cpu(build):
+def test_cuda_agrees_with_the_cpu(build, device):
+    if device == "cpu":
+        pytest.skip("needs --device cuda")
     model, data = shaken(build()), build().sample(200, seed=0)
-    gd.fit(model, data, steps=30, progress=False)
+    gd.fit(model, data, steps=30, progress=False, device=device)
     assert model.sample(5).is_cuda
     on_gpu = model.log_prob(data, tolerance=1e-3)
     assert torch.allclose(on_gpu, model.cpu().log_prob(data, tolerance=1e-3), atol=0.02)

@@ -47,7 +47,7 @@ def test_implicit_score_matching(options):
     network = gd.nn.PointNetwork.for_domain(truth.domain, grid_levels=0)
     loss = gd.ImplicitScoreMatching(**options)
     model = gd.ScoreModel(truth.domain, sde=gd.Brownian(0.02), network=network, loss=loss)
-    quick_fit(model, truth.sample(10_000, seed=0), steps=300, batch_size=512)
+    quick_fit(model, truth.sample(10_000, seed=0), steps=300, batch_size=512, validation=0)
     assert abs(kl(truth, model, 500)) < 0.15  # the uniform law's is 2
     assert (float(model.objective.scale) != 1) == options.get("scaler", False)
 

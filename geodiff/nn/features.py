@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ..tensors import full_precision
+
 _PRIMES = (1, 2654435761, 805459861)
 SHARP_FADE, SMOOTH_FADE = 2.0, 3.5
 
@@ -39,7 +41,7 @@ class FourierFeatures(nn.Module):
         self.frequencies.copy_(frequencies.round().where(self.periodic, frequencies))
 
     def forward(self, x: Tensor, sigma: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):  # a phase needs all of its digits
+        with full_precision(x):  # a phase needs all of its digits
             phase = self.frequencies.T @ x
         damping = _damping(sigma, self.frequencies.norm(dim=0)[:, None])
         return torch.cat([phase.sin() * damping, phase.cos() * damping])

@@ -52,6 +52,9 @@ class Modes(nn.Module):
             count // len(action.sources), *mean.shape, generator=torch.Generator().manual_seed(0)
         )
         basis = action.orbit(seeds.to(mean)).reshape(count, mean.numel()).T
+        # A small image has too few patterns of some symmetry for every orbit to be independent.
+        basis, sizes, _ = torch.linalg.svd(basis, full_matrices=False)
+        basis = basis[:, sizes > 1e-8 * sizes[:1]]
         # The ridge keeps directions that the images lack, so that the span stays whole.
         ridge = 1e-4 * first.square().sum() / mean.numel() + 1e-30
         for _ in range(_ITERATIONS):
@@ -61,8 +64,8 @@ class Modes(nn.Module):
         # Where the images lack a direction, rounding has chosen it, and it would break symmetry.
         kept = variances > _LEAST_SHARE * second.square().mean()
         self.mean.copy_(mean)
-        self.directions.copy_((basis @ turn * kept).T)
-        self.variances.copy_(variances.clamp(min=0))
+        self.directions.zero_()[: len(kept)] = (basis @ turn * kept).T
+        self.variances[: len(kept)] = variances.clamp(min=0)
 
         rest = self._split(second.to(self.mean).view(-1, *mean.shape))[1]
         colours = rest.transpose(0, 1).flatten(1).double()

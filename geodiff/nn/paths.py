@@ -10,6 +10,7 @@ from torch.nn.functional import silu
 
 from ..manifolds.domain import require_count
 from ..summary import Summary
+from ..tensors import full_precision
 from .denoiser import Denoiser
 from .layers import NOISE_WAVES, drawn, linear, noise_waves
 from .network import Network
@@ -71,7 +72,7 @@ class PathNetwork(Network):
         noise = sigma[:, None, None]
         shrink = (self.variances + noise**2).rsqrt()
         standard = shrink * x
-        with torch.autocast(x.device.type, enabled=False):  # a phase needs all of its digits
+        with full_precision(x):  # a phase needs all of its digits
             guess = torch.cat([ends, (self.variances * shrink * standard).flatten(1)], 1)
             points = torch.addmm(self.placement[0], guess, self.placement[1:])
             phases = points.view(len(x), self.probes, -1) @ self.frequencies

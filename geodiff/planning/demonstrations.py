@@ -28,10 +28,11 @@ def demonstrate(scene: Scene, n: int, *, seed: int | None = None) -> Tensor:
 
     Each is a cheapest way through a roadmap whose tolls are drawn anew for every start.
     """
-    noise, found = Noise.seeded(seed), []
+    noise = Noise.seeded(seed)
+    found: list[Tensor] = []
     roadmap = _Roadmap(scene, require_count("n", n), noise)
     tried = 0
-    while (missing := n - sum(map(len, found))) > 0:
+    while (missing := n - sum(len(each) for each in found)) > 0:
         paths = roadmap.routes(min(missing + missing // 4 + 8, _PATHS_AT_ONCE), noise)
         paths = _smoothed(paths, scene)
         found.append(paths[scene.is_free(paths)])

@@ -1,6 +1,7 @@
 """What stands in a robot's way, and the signed distance to it."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +48,7 @@ class Occupancy:
     @classmethod
     def from_image(cls, image: PathLike | Any, low: Any, high: Any) -> "Occupancy":
         """From a file or an array, as seen: x to the right and y up. All but white is blocked."""
-        single = not isinstance(image, str) and np.ndim(image) in (2, 3)
+        single = not isinstance(image, str | os.PathLike) and np.ndim(image) in (2, 3)
         pictures = read_images(np.asarray(image)[None] if single else image)
         if len(pictures) != 1:
             raise ValueError(f"an occupancy image must be one picture, and got {len(pictures)}")
@@ -100,7 +101,7 @@ class Obstacles:
         self.spheres = tuple(_sphere(f"sphere {i}", each) for i, each in enumerate(spheres))
         self.boxes = tuple(_box(f"box {i}", each) for i, each in enumerate(boxes))
         self.occupancy = occupancy
-        self.dims = {len(shape[0]) for shape in (*self.spheres, *self.boxes)}
+        self.dims = {len(each[0]) for each in self.spheres} | {len(each[0]) for each in self.boxes}
         self.dims |= {occupancy.blocked.ndim} if occupancy else set()
         if len(self.dims) > 1:
             raise ValueError(f"the obstacles differ in their dimensions: {sorted(self.dims)}")

@@ -127,7 +127,7 @@ class Planner:
             self._calibrate(data, ends)
         if seconds is not None:
             seconds = max(seconds - (time.perf_counter() - started), 1e-3)
-        defaults = {
+        defaults: dict[str, Any] = {
             "validation": self._encode(with_pieces(held_out, 256, noise)) if held else 0,
             "batch_size": _BATCHES[self.method],
         }

@@ -35,7 +35,7 @@ class Job:
     @property
     def found(self) -> dict[str, Any] | None:
         """The state of the run that this one resumes."""
-        return self.checkpoint and self.checkpoint.found
+        return self.checkpoint.found if self.checkpoint else None
 
     def prepare(
         self, model: ScoreModel, rows: AnyRows, validation: Any, device: torch.device | str | None

@@ -25,7 +25,7 @@ for number, kind in enumerate(["region", "regulariser", "sphere"] * 50):
             model, data, _ = kinds.KINDS[kind]()
             os.write(tell, b".")
             checkpoint = gd.Checkpoint(folder, every=0)
-            gd.fit(model, data, steps=60, batch_size=4, progress=False, checkpoint=checkpoint)
+            gd.fit(model, data, steps=60, checkpoint=checkpoint, **kinds.OPTIONS)
             os._exit(0)
         os.read(ready, 1)
         time.sleep(random.uniform(0, length))
