@@ -130,8 +130,9 @@ class Noise:
         """A source of its own for each number, from the same seed. Branch 0 is this one."""
         if not number:
             return self
-        mixed = np.random.SeedSequence([self.generator.initial_seed(), number])
-        return self.seeded(int(mixed.generate_state(1, np.uint64)[0]), self.generator.device)
+        # A CPU's generator keeps 32 bits of a seed, so branches are spaced and not drawn.
+        mixed = np.random.SeedSequence(self.generator.initial_seed()).generate_state(1)
+        return self.seeded(int(mixed[0]) + 2 * number, self.generator.device)
 
     @contextmanager
     def lent_to_torch(self) -> Iterator[torch.Generator]:

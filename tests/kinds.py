@@ -17,7 +17,7 @@ PICTURES, PLANE = gd.Euclidean(1, 8, 8), gd.Euclidean(2)
 
 
 def _walk():
-    return gd.RandomWalk(steps=2, stop_early=False)
+    return gd.RandomWalk(sigma_max=0.3, steps=2, stop_early=False)
 
 
 def _points(domain, **parts):

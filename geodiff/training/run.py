@@ -98,9 +98,8 @@ class Run(ABC):
                 bar.set_postfix_str(f"step {self.step}, loss {loss:.4f}", refresh=False)
             done = spent == 1 or (budget.flexible and self.stalled)
             if checkpoint and (done or ((stop or due) and not self.batches_ahead)):
-                self._sound_loss(learning_rate)  # a run that has blown up must not be saved
-                state = self.state()
-                if team.rank == 0:
+                sound, state = self._read_loss()[1], self.state()
+                if sound and team.rank == 0:  # a run that is blowing up must not be saved
                     checkpoint.save(state, self.keeper.best)
                 checkpoint.signal_number = int(team.greatest(checkpoint.signal_number)[0])
                 done = done or bool(stop)
@@ -175,10 +174,10 @@ class Run(ABC):
         if self.step % _AVERAGE_EVERY == 0:
             self.keeper.update(self.step)
 
-    def _sound_loss(self, learning_rate: float) -> float:
-        """The mean since the last check. Only here does the host wait to read the losses."""
+    def _read_loss(self) -> tuple[float, bool]:
+        """The mean since the last check, and whether it is sound. The host waits to read it."""
         if not self.unread_losses:
-            return 0.0
+            return 0.0, True
         losses = torch.stack(self.unread_losses)
         # The last step's weights have met no loss yet.
         unseen = 0 * torch.stack([weight.detach().sum() for weight in self.keeper.live]).sum()
@@ -186,17 +185,17 @@ class Run(ABC):
         self.job.team.add_up(both)
         first, loss = both.tolist()
         self.first_loss = self.first_loss or first
-        if not abs(loss) <= _BLOW_UP * max(self.first_loss, 0.5):
-            raise DivergedError(
-                f"training diverged by step {self.step}: the loss went from {self.first_loss:.3g} "
-                f"to {loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"
-            )
-        return loss
+        return loss, abs(loss) <= _BLOW_UP * max(self.first_loss, 0.5)
 
     def _check(self, learning_rate: float) -> float:
         """Score the averaged weights on the held-out rows, and keep them if they are the best."""
-        job, history, train_loss = self.job, self.history, self._sound_loss(learning_rate)
+        job, history, (train_loss, sound) = self.job, self.history, self._read_loss()
         self.unread_losses = []
+        if not sound:
+            raise DivergedError(
+                f"training diverged by step {self.step}: the loss went from {self.first_loss:.3g} "
+                f"to {train_loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"
+            )
         job.team.copy_from_first(self.module.buffers())
         self.keeper.update(self.step)
         with self.keeper.averaged():
