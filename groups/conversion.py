@@ -17,7 +17,7 @@ _QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 def import_escnn() -> ModuleType:
     """escnn, or an error that says how to get it."""
     try:
-        import escnn
+        import escnn.nn  # escnn alone would hide a failure of its parts
     except ImportError as error:
         raise ImportError(
             "this needs escnn, which runs only under NumPy 1 and Python 3.12 or older: "
