@@ -17,11 +17,11 @@ SHORTENED = {
     "reflected_checkerboard": 8,
 }
 SHORTENED |= dict.fromkeys(["deblurring", "ct_to_pet", "vessels"], 30)
-SHORTENED |= dict.fromkeys(["earth", "torsions", "mesh_density"], 15)
+SHORTENED |= dict.fromkeys(["earth", "torsions", "mesh_density", "handed_points"], 15)
 PAGE = """# Gallery
 
 Each example runs with no arguments and no download, on made-up data, and writes its picture in the
-current folder. `--help` shows how to give your own data, and `--seconds` sets the training time of
+current folder. `--help` shows which take your own data, and `--seconds` sets the training time of
 each model. The image examples have a larger size with `--gpu`, and split your data by position, so
 give it in order of region or patient.
 
