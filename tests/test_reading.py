@@ -55,6 +55,7 @@ def write(tmp_path):
         table("Lat (°S),Lon (°W)", "-{},-{}").replace("--", ""),
         "lat,NS,lon,EW\n35.5,N,139.75,E\n12.25,S,77,W\n0.5,n,20.125,e\n",
         table("lat,lon", "{},{}").replace("-", "\N{MINUS SIGN}"),
+        table("place,latitude,longitude,mag", "Alpha,{},{},5.1").replace("-", "\N{MINUS SIGN}"),
         "x,y,z\n" + "\n".join(",".join(map(str, row)) for row in EXPECTED.tolist()),
     ],
 )

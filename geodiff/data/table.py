@@ -52,9 +52,11 @@ class Table:
                 f"{path} is larger than the {_MOST_BYTES >> 20} MB that a text table may take; "
                 "save it as .npy, or split it"
             )
-        text = charset_normalizer.from_bytes(
+        found = charset_normalizer.from_bytes(
             path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS
-        ).best()
+        )
+        # Hardly anything is valid UTF-8 by chance, while nearly anything is valid Windows-1252.
+        text = min(found, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
         if text is None:
             raise ValueError(f"{path} is not a text table; save it as CSV")
         lines = re.split(r"\r\n|\r|\n", str(text))
