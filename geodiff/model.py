@@ -160,8 +160,7 @@ class ScoreModel(Composition):
         if n is not None or given is None:
             batch = torch.Size([require_count("n, the number of samples,", n), *batch])
         given, team = self.compress(None, given)[1], launched_team() if shared else Team()
-        seed = team.gather(Noise.seeded(seed).generator.initial_seed())[0]
-        source = Noise.seeded(seed, self.device)
+        source = Noise.seeded(team.common_seed(seed), self.device)
         points = self._calibrated.new_zeros(
             batch.numel(), *self.domain.shape, dtype=self._point_dtype
         )

@@ -32,6 +32,10 @@ class Team:
         """Each member's value."""
         return [value]
 
+    def common_seed(self, seed: int | None) -> int:
+        """The first member's seed, which is a fresh one for None."""
+        return self.gather(torch.Generator().seed() if seed is None else int(seed))[0]
+
     def average_gradients(self, parameters: Sequence[Tensor]) -> None:
         if self.size == 1:
             return

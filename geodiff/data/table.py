@@ -14,7 +14,7 @@ import numpy as np
 from . import delimited
 from .delimited import SAMPLE_ROWS, Row, is_comment, number
 
-_MOST_BYTES = 2**29  # reading takes about 15 times a file's size in memory
+_MOST_BYTES = 2**29  # each cell becomes a string, so memory is many times a file's size
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average"}

@@ -111,7 +111,7 @@ class Planner:
             count = _DEMONSTRATIONS  # the same data, whatever the budget of a later sitting
             if seed is None:
                 raise ValueError("a checkpoint needs a seed, to make the same paths again")
-        seed = launched_team().gather(Noise.seeded(seed).generator.initial_seed())[0]
+        seed = launched_team().common_seed(seed)
         noise = Noise.seeded(seed)
         if demonstrations is None:
             paths = demonstrate(self.scene.rough(), count // 2, seed=seed)
@@ -238,10 +238,11 @@ class Planner:
             raise ValueError(f"avoid must be 'constraint', 'cost' or None, got {avoid!r}")
         if avoid is None:
             return []
-        guides: list[Guidance] = [
-            Avoidance(scene, weights.to(scene.dtype), ends.to(scene.dtype), self.model.units.unit)
-        ]
-        if avoid == "cost":
+        guides: list[Guidance]
+        if avoid == "constraint":
+            unit = self.model.units.unit
+            guides = [Avoidance(scene, weights.to(scene.dtype), ends.to(scene.dtype), unit)]
+        else:
             terms = {
                 costs.collision(scene, _COST_ROOM * scene.size): _COLLISION_WEIGHT / scene.span**2,
                 costs.smoothness: _SMOOTHNESS_WEIGHT / scene.span**2,

@@ -10,7 +10,6 @@ from ..manifolds.domain import require_count
 from ..model import ScoreModel
 from ..storage import PathLike
 from ..team import Team, launched_team
-from ..tensors import Noise
 from .budget import Budget
 from .checkpoint import Checkpoint, digest
 from .history import History
@@ -59,12 +58,11 @@ def join(
         checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         checkpoint.open(model, trained)
         found = checkpoint.found
-    if seed is None:
-        seed = found["seed"] if found else Noise.seeded(None).generator.initial_seed()
-    seeds, steps = zip(*team.gather((int(seed), found and found["step"])), strict=True)
-    if len({*steps}) > 1:
+    if seed is None and found:
+        seed = found["seed"]
+    if len({*team.gather(found and found["step"])}) > 1:
         raise ValueError("the processes see different checkpoints; give a folder that all share")
-    return seeds[0], team, checkpoint
+    return team.common_seed(seed), team, checkpoint
 
 
 def _evidence(held_out: Rows | None, train: AnyRows) -> Any:
