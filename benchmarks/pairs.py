@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import geodiff as gd
-from geodiff.tensors import Noise
+from geodiff.noise import Noise
 from geodiff.training.budget import Budget
 from geodiff.training.job import Job, join
 from geodiff.training.rows import Rows, as_training_rows

@@ -2,6 +2,7 @@
 
 import argparse
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 
@@ -9,6 +10,7 @@ import geodiff as gd
 from geodiff.planning import Disc, Obstacles, Planner, Scene, demonstrate
 
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--file", help="a .npy array of your own paths, (paths, waypoints, 2)")
 parser.add_argument("--paths", type=int, default=4000, help="how many demonstrations")
 parser.add_argument("--seconds", type=float, default=15, help="how long to train each planner")
 arguments = parser.parse_args()
@@ -24,6 +26,7 @@ def anticlockwise(paths):
 
 any_way = demonstrate(scene.fixed, arguments.paths, seed=0)
 one_way = any_way.where(anticlockwise(any_way)[:, None, None], any_way.flip(1))
+one_way = np.load(arguments.file) if arguments.file else one_way
 
 figure = Figure((9.5, 9.5), dpi=100, layout="constrained")
 for shown, row in zip([any_way, one_way], figure.subplots(2, 2), strict=True):
@@ -33,7 +36,9 @@ for shown, row in zip([any_way, one_way], figure.subplots(2, 2), strict=True):
         plans = planner.plan((side, 0), (-side, 0), 100, scene=scene, seed=0)
         gd.plot.paths(plans, ax=ax)
         share = anticlockwise(plans.paths).float().mean()
-        ax.set_title(f"shown {'one' if shown is one_way else 'any'} way: {share:.0%} anticlockwise")
+        ax.set_title(
+            f"shown {'any way' if shown is any_way else arguments.file or 'one way'}: {share:.0%} anticlockwise"
+        )
         print(ax.get_title(), plans)
 figure.savefig("plan_habit.png")
 print("wrote plan_habit.png")

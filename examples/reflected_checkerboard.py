@@ -8,20 +8,28 @@ from matplotlib.patches import Circle
 import geodiff as gd
 
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--file", help="a table of your own x and y, at radii from 0.25 to 1")
+parser.add_argument("--turns", type=int, default=1, help="their symmetry about the origin")
 parser.add_argument("--points", type=int, default=20_000, help="how many to train on and draw")
 parser.add_argument("--seconds", type=float, default=30, help="how long to train each model")
 arguments = parser.parse_args()
 
 truth = gd.distributions.RadialCheckerboard()
 data, unseen = truth.sample(arguments.points, seed=0), truth.sample(arguments.points, seed=1)
+group = gd.Cyclic(arguments.turns) if arguments.file else truth.symmetry
+if arguments.file:
+    data, _, unseen = gd.datasets.split(gd.read_points(arguments.file, truth.domain), seed=0)
 
 figure = Figure((19, 7.5), dpi=90, layout="constrained")
 top, bottom = figure.subplots(2, 5)
 gd.plot.samples(unseen, truth.domain, ax=top[0])
-gd.plot.density(truth, ax=bottom[0])
-top[0].set_title("truth")
+top[0].set_title("unseen data")
+if arguments.file:
+    bottom[0].set_axis_off()
+else:
+    gd.plot.density(truth, ax=bottom[0])
 kinds = {"Gaussian": gd.Euclidean(2), "reflected": truth.domain}
-ways = [(name, symmetry) for name in kinds for symmetry in (None, truth.symmetry)]
+ways = [(name, symmetry) for name in kinds for symmetry in (None, group)]
 for (name, symmetry), above, below in zip(ways, top[1:], bottom[1:], strict=True):
     model = gd.ScoreModel(kinds[name], symmetry=symmetry)
     gd.fit(model, data, seconds=arguments.seconds)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .manifolds import Domain, State
-from .manifolds.domain import require_count
-from .tensors import Noise, as_points
+from .manifolds.checks import require_count
+from .noise import Noise
+from .tensors import as_points
 
 METHODS = ("exact", "rademacher", "gaussian")
 

@@ -17,10 +17,12 @@ from .latents import Latents
 from .losses import DenoisingScoreMatching, Loss
 from .manifolds import Domain, State
 from .manifolds.layout import is_image
+from .manifolds.rows import rows_last, runs
 from .nn import Autoencoder, Network
+from .noise import Noise
 from .sde import Process, best_route
 from .symmetry import WAYS, Frames, Hints, Regulariser, Way, standardise
-from .tensors import Noise, as_points, evaluating
+from .tensors import as_points, evaluating
 
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**20  # the most that the network gets at once, on a CPU
 _CHUNK_PIXELS = 2**16  # each of which a U-Net turns into dozens of values
@@ -67,7 +69,7 @@ class Composition(nn.Module):
         inner, self.units = standardise(domain, symmetry, sde.standardises)
         self.sde = best_route(sde, inner)
         if isinstance(condition, Classes):
-            self.sde.expect_classes(condition.size)
+            self.sde.expect_classes(condition.size, bool(condition.dropout))
         self.symmetry = symmetry
         self.frames = Frames(symmetry, self.sde, condition) if symmetry else None
         if self.frames:
@@ -124,6 +126,7 @@ class Composition(nn.Module):
         if self.frames and self.way.augments:
             turn = self.frames.at_random(len(z), noise)
             z, features = turn.point(z), turn.condition(features)
+        z = self.arrange(z)
         field = self.field if self.way.averages_in_training else self._plain_field
         dropout = self.condition.dropout if self.condition else 0.0
 
@@ -198,6 +201,7 @@ class Composition(nn.Module):
         x, sigma = self.sde.network_input(state.x, t, features), self.sde.sigma(t)
         given = () if features is None else (self._shown(features, hints.known),)
         options = {} if hints.estimate is None else {"estimate": hints.estimate}
+        x = x if self.traits.takes_rows_last or is_image(self.domain.layout) else x.contiguous()
         call = (self._caller or self.network) if network is None else network
         output = call(x, sigma, *given, **options)
         if output.shape != x.shape:
@@ -239,6 +243,10 @@ class Composition(nn.Module):
         z = self.units.encode(x).to(self._calibrated.dtype)
         return z if self.domain is self.sde.domain else self.sde.domain.project(z)
 
+    def arrange(self, z: Tensor) -> Tensor:
+        """Encoded points, laid out in memory as suits the loops."""
+        return rows_last(z) if self.traits.takes_rows_last else z
+
     def decode(self, z: Tensor) -> Tensor:
         """Back to the user's points."""
         x = self.units.decode(z)
@@ -256,7 +264,11 @@ class Composition(nn.Module):
     @property
     def copies(self) -> int:
         """How many times the network is evaluated for each point, outside training."""
-        return len(self.symmetry.matrices) if self.symmetry and self.way.averages else 1
+        return self.orbit_size if self.way.averages else 1
+
+    @property
+    def orbit_size(self) -> int:
+        return len(self.symmetry.matrices) if self.symmetry else 1
 
     def orbits(self, z: Tensor) -> Tensor:
         """Encoded points under each of the group's matrices, stacked in front."""
@@ -275,7 +287,7 @@ class Composition(nn.Module):
         if is_image(self.domain.layout):
             size = min(size, _CHUNK_PIXELS // math.prod(shape[1:]))
         size = max(1, size * (1 if self.device.type == "cpu" else _GPU_CHUNK_FACTOR) // self.copies)
-        return (slice(start, min(start + size, n)) for start in range(0, n, size))
+        return runs(n, size)
 
     def check_condition(self, values: Any, name: str) -> tuple[Tensor | None, torch.Size]:
         if self.condition is None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .groups import Action, CoordinateAction, PixelAction, SymmetryGroup
 from .manifolds import Domain
-from .manifolds.domain import require_count
+from .manifolds.checks import require_count
 from .manifolds.layout import is_image
 from .tensors import as_rows, per_row, require_rows
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from .conditions import Condition, Image, Vector
+from .extras import is_built_in
 from .groups import ContinuousGroup, SymmetryGroup
 from .manifolds import Domain, FreeVectors
 from .manifolds.layout import is_image
@@ -67,7 +68,7 @@ def way_for(
             f"{group!r} has too many elements to average over. Leave out network= and by=; or give "
             "by='network' if your own is equivariant, or by='augmentation'"
         )
-    trusted = network is not None and not type(network).__module__.startswith("geodiff.")
+    trusted = network is not None and not is_built_in(network)
     if WAYS[by].by_network and not (able or trusted) and not _wraps_own(network):
         raise ValueError(
             f"by={by!r} needs a network that is equivariant under {group!r} itself: one for images "

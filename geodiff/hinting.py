@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from .manifolds import State
+from .noise import Noise
 from .sde import Process
 from .symmetry import Hints
 from .symmetry.frames import HintedField
-from .tensors import Noise, take, tile
+from .tensors import take, tile
 
 
 def training_hints(

@@ -106,7 +106,7 @@ class Latents(nn.Module):
         if self.group is None:
             return function(x)
         matrices, results = self.group.matrices, []
-        swaps = (matrices[:, 0, 0].abs() < 0.5) & (x.shape[2] != x.shape[3])
+        swaps = self.group.swaps_axes & (x.shape[2] != x.shape[3])
         for batch in (matrices[~swaps], matrices[swaps])[: 1 + bool(swaps.any())]:
             outputs = function(torch.cat([turn_pixels(x, g) for g in batch])).split(len(x))
             results += [turn_pixels(each, g.T) for each, g in zip(outputs, batch, strict=True)]

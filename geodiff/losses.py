@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from .calculus import divergence_of, draw_probes, require_method
 from .manifolds import Domain, Enclosed, Region, State
-from .manifolds.domain import require_count
+from .manifolds.checks import require_count
+from .manifolds.rows import pick_rows, runs
+from .noise import Noise
 from .sde import Brownian, Field, Perturbed, Process
-from .tensors import Noise, per_row, take, tile
+from .tensors import per_row, take, tile
 
 _SMALL_NOISE = 0.25  # of a region's feature size
 _MASK_SHARPNESS = 10
@@ -53,7 +55,7 @@ class Loss(ABC):
         size: int,
     ) -> Iterator[Tensor]:
         """The losses of `size` rows at a time, each with the field as it is when asked for."""
-        for rows in _runs(len(x0), size):
+        for rows in runs(len(x0), size):
             yield self(process, field, x0[rows], t[rows], noise, take(condition, rows), blur[rows])
 
     def require_suits(self, process: Process) -> None:  # noqa: B027
@@ -109,16 +111,16 @@ class _ScoreMatching(Loss):
         size: int,
     ) -> Iterator[Tensor]:
         domain = process.domain
-        state, target, weight = self._retarget(
-            process, process.perturb(x0, t, noise, condition, blur), x0, torch.hypot(t, blur)
-        )
-        places = torch.arange(len(target), device=x0.device).view(-1, len(x0))
-        for rows in _runs(len(x0), size):
-            own, draws = places[:, rows].flatten(), len(places)
-            perturbed = Perturbed(state.select(own), target[own], weight[own])
+        drawn = noise.outcome(lambda: process.perturb(x0, t, noise, condition, blur))
+        state, target, weight = self._retarget(process, drawn, x0, torch.hypot(t, blur))
+        draws, places = len(target) // len(x0), torch.arange(len(target), device=x0.device)
+        times = t.repeat(draws)
+        for rows in runs(len(x0), size):
+            own = rows if draws == 1 else places.view(draws, -1)[:, rows].flatten()
+            perturbed = Perturbed(state.select(own), pick_rows(target, own), pick_rows(weight, own))
             given = tile(take(condition, rows), draws)
-            losses = self._at(domain, field, perturbed, t[rows].repeat(draws), noise, given)
-            yield losses.view(draws, -1).mean(0) / domain.dim
+            losses = self._at(domain, field, perturbed, times[own], noise, given)
+            yield (losses if draws == 1 else losses.view(draws, -1).mean(0)) / domain.dim
 
 
 class DenoisingScoreMatching(_ScoreMatching):
@@ -260,7 +262,3 @@ class ImplicitScoreMatching(_ScoreMatching, nn.Module):
                 best = -spread.detach().mean() / size.detach().mean()
                 self.scale.mul_(best.nan_to_num(1.0).clamp(0.5, 2))
         return size + 2 * spread
-
-
-def _runs(n: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, n, size))

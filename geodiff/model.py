@@ -11,8 +11,9 @@ from torch import Tensor
 from . import storage
 from .composition import Composition
 from .hinting import SamplingField
-from .manifolds.domain import require_count
+from .manifolds.checks import require_count
 from .manifolds.layout import is_image
+from .noise import Noise
 from .sampling import (
     Course,
     Dynamics,
@@ -20,13 +21,14 @@ from .sampling import (
     Sampler,
     Steering,
     as_sampler,
+    guided_start,
     integrate,
     log_likelihood,
 )
 from .summary import Summary
 from .symmetry.frames import Turn
 from .team import Team, launched_team
-from .tensors import Noise, as_tensor, evaluating, per_row, take
+from .tensors import as_tensor, evaluating, per_row, take
 
 _SUMMARY_VALUES = 2**22
 
@@ -58,8 +60,8 @@ class ScoreModel(Composition):
         x, given, _ = self.check(data, condition, "data")
         self.calibrate_rows(x, given)
 
-        def draw(label: int, n: int) -> tuple[Tensor, Tensor] | None:
-            own = x if given is None else x[(given == label).to(x.device)]
+        def draw(label: int | None, n: int) -> tuple[Tensor, Tensor] | None:
+            own = x if given is None or label is None else x[(given == label).to(x.device)]
             if not len(own):
                 return None
             z = self.encode(own[torch.linspace(0, len(own) - 1, n).round().long()].detach())
@@ -81,7 +83,7 @@ class ScoreModel(Composition):
             self.condition.calibrate(given)
         if self.sde.standardises:
             self.units.calibrate(x.cpu(), self.frames.action if self.frames else None)
-        copies = len(self.symmetry.matrices) if self.symmetry else 1
+        copies = self.orbit_size
         most = _SUMMARY_VALUES // (x[0].numel() * copies)
         most = max(4, 2 * most) if is_image(self.domain.layout) else max(256, most)
         rows = Noise.seeded(0).permutation(count)[:most]
@@ -145,9 +147,9 @@ class ScoreModel(Composition):
         """Draw (n, *shape) points; one for each condition; or, given both, (n, conditions, ...).
 
         Args:
-            sampler: "rk4", "heun" or "euler" for the ODE, "sde" or "langevin"; in flat space also
-                "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid"; or a `Sampler`. The
-                process has a default.
+            sampler: "rk4", "adams", "heun" or "euler" for the ODE, "sde" or "langevin"; in flat
+                space also "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid"; or a
+                `Sampler`. The process has a default.
             steps: By default, enough for this sampler over the model's range of noise.
             guidance: A `Cost`, a `Constraint` or another `Guidance`. Or a number: how strongly to
                 follow a condition that has `dropout`, where 1 is the model's own conditional law
@@ -171,8 +173,11 @@ class ScoreModel(Composition):
                 # Noise is drawn for the condition in a standard pose, so it turns with it.
                 turn = self.frames.upright(features) if self.frames and self.way.exact else None
                 features = turn.condition(features) if turn else features
-                start = self.sde.sample_prior(len(places), noise, features).to(self._calibrated)
-                end = self.run_from(start, features, noise, sampler, steps, guidance, turn)
+                leaning = self._leaning(guidance, turn)
+                start = guided_start(self.sde, len(places), noise, features, *leaning)
+                end = self.run_from(
+                    start.to(self._calibrated), features, noise, sampler, steps, guidance, turn
+                )
                 points[rows] = self.decode(turn.back(end) if turn else end)
         team.add_up(points)
         return points.view(*batch, *self.domain.shape)
@@ -213,10 +218,11 @@ class ScoreModel(Composition):
         with evaluating(self):
             for rows in (inside[chunk] for chunk in self.chunks(len(inside))):
                 features = self.features(take(given, rows))
+                z = self.arrange(self.encode(x[rows].detach()))
                 result[rows] = log_likelihood(
                     self.sde,
                     self.field,
-                    self.sde.place(self.encode(x[rows].detach()), t.expand(len(rows)), features),
+                    self.sde.place(z, t.expand(len(rows)), features),
                     noise,
                     features,
                     tolerance=tolerance,
@@ -255,6 +261,22 @@ class ScoreModel(Composition):
         turn: Turn | None = None,
     ) -> Tensor:
         """Carry points of the prior to the data, which `turn` has put in a standard pose."""
+        strength, steering = self._leaning(guidance, turn)
+        sampler, (low, high) = as_sampler(sampler or self.sde.sampler), self.sigma_range
+        if steps is None:
+            decades = max(1.5 if self.sde.follows_data else 3, math.log10(high / low))
+            steps = math.ceil(sampler.steps_per_decade * decades)
+            steps = min(steps, self.sde.most_steps or steps)
+        field = SamplingField(self.field, self.sde, strength, self.traits.self_conditioning)
+        dynamics = Dynamics(self.sde, field, noise, features, steering)
+        state = self.sde.domain.locate(self.arrange(start))
+        end = integrate(dynamics, sampler, state, require_count("steps", steps)).x
+        if not end.isfinite().all():
+            raise FloatingPointError("the score is NaN or infinite on a sample's path")
+        return end
+
+    def _leaning(self, guidance: Guides, turn: Turn | None) -> tuple[float, Steering | None]:
+        """The strength of the condition, and any other guidance."""
         listed = guidance if isinstance(guidance, Sequence) else [guidance] * (guidance is not None)
         guides = [each for each in listed if isinstance(each, Guidance)]
         strengths: list[Any] = [each for each in listed if not isinstance(each, Guidance)]
@@ -268,19 +290,8 @@ class ScoreModel(Composition):
                 "guidance needs a model that was also trained without its condition, as with "
                 "Classes(10, dropout=0.1)"
             )
-        sampler, (low, high) = as_sampler(sampler or self.sde.sampler), self.sigma_range
-        if steps is None:
-            steps = math.ceil(sampler.steps_per_decade * max(3, math.log10(high / low)))
-            steps = min(steps, self.sde.most_steps or steps)
-        strength = float(strengths[0]) if strengths else 1.0
-        field = SamplingField(self.field, self.sde, strength, self.traits.self_conditioning)
         steering = Steering(self._course(turn), guides) if guides else None
-        dynamics = Dynamics(self.sde, field, noise, features, steering)
-        state = self.sde.domain.locate(start)
-        end = integrate(dynamics, sampler, state, require_count("steps", steps)).x
-        if not end.isfinite().all():
-            raise FloatingPointError("the score is NaN or infinite on a sample's path")
-        return end
+        return float(strengths[0]) if strengths else 1.0, steering
 
     def _course(self, turn: Turn | None) -> Course:
         dtype = self._point_dtype

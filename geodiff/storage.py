@@ -13,6 +13,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from .extras import is_built_in
+
 FORMAT_VERSION = 1
 _HEADER_KEY, _TENSOR_KEY = "geodiff", "stored as"
 
@@ -51,7 +53,7 @@ def describe(part: Any) -> Any:
     if part is None or isinstance(part, str | dict):
         return part
     kind = type(part)
-    if kind.__module__.startswith("geodiff.") and (settings := part.settings()) is not None:
+    if is_built_in(part) and (settings := part.settings()) is not None:
         if "factors" in settings:
             settings = {"factors": [describe(factor) for factor in settings["factors"]]}
         if all("settings" in factor for factor in settings.get("factors", ())):

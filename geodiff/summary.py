@@ -11,7 +11,7 @@ from torch import Tensor
 from .manifolds import Angles, Domain, FreeVectors
 from .manifolds.layout import each_coordinate, is_image, mask_of
 from .manifolds.torus import wrap
-from .tensors import Noise
+from .noise import Noise
 
 _MOST_VALUES = 300_000  # coordinates searched for the spacing between neighbours
 _QUERIES = 2000

@@ -87,3 +87,9 @@ class _Launched(Team):
 def launched_team() -> Team:
     """Join the other processes, if there are any."""
     return _Launched() if int(os.environ.get("WORLD_SIZE", 1)) > 1 else Team()
+
+
+def launched_precision() -> str | None:
+    """What `accelerate launch --mixed_precision` has asked for."""
+    name = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    return {"no": None, "bf16": "bfloat16"}.get(name, name)

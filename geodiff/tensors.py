@@ -1,9 +1,8 @@
-"""Users' arrays as checked tensors, and the source of random draws."""
+"""Users' arrays as checked tensors, and small helpers for rows and modes."""
 
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.amp.autocast_mode import is_autocast_available
 
-from .manifolds import Domain, State
+from .manifolds import Domain
 from .manifolds.rows import per_row as per_row
 
 
@@ -87,7 +86,7 @@ def take(values: Tensor | None, rows: Tensor | slice) -> Tensor | None:
 
 def tile(values: Tensor | None, times: int) -> Tensor | None:
     """All the rows of an optional tensor, again and again."""
-    return None if values is None else torch.cat([values] * times)
+    return values if values is None or times == 1 else torch.cat([values] * times)
 
 
 def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
@@ -111,47 +110,3 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for each, training in modes:
             each.training = training
-
-
-@dataclass
-class Noise:
-    """Where random draws come from. A subclass may record, replay or turn them."""
-
-    generator: torch.Generator
-
-    @classmethod
-    def seeded(cls, seed: int | None, device: torch.device | str = "cpu") -> "Noise":
-        """Repeatable for a seed, and fresh for None. Torch's global generator is left alone."""
-        generator = torch.Generator(device)
-        generator.manual_seed(generator.seed() if seed is None else int(seed))
-        return cls(generator)
-
-    def branch(self, number: int) -> "Noise":
-        """A source of its own for each number, from the same seed. Branch 0 is this one."""
-        if not number:
-            return self
-        # A CPU's generator keeps 32 bits of a seed, so branches are spaced and not drawn.
-        mixed = np.random.SeedSequence(self.generator.initial_seed()).generate_state(1)
-        return self.seeded(int(mixed[0]) + 2 * number, self.generator.device)
-
-    @contextmanager
-    def lent_to_torch(self) -> Iterator[torch.Generator]:
-        """Seed what takes no generator, such as dropout, and put the global state back after."""
-        device, seed = self.generator.device, (self.generator.initial_seed() + 1) % 2**63
-        on_gpu = device.type == "cuda"
-        with torch.random.fork_rng([device] if on_gpu else []):
-            own = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-            yield own.manual_seed(seed)
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.generator.device)
-
-    def tangent(self, domain: Domain, state: State) -> Tensor:
-        """A tangent at each point, standard normal in the domain's metric."""
-        return domain.random_tangent(state, self.normal(*state.x.shape).to(state.x.dtype))
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.generator.device)
-
-    def permutation(self, n: int) -> Tensor:
-        return torch.randperm(n, generator=self.generator, device=self.generator.device)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import geoopt
 import torch
 from torch import Tensor
 
@@ -17,10 +16,11 @@ from .manifolds.layout import is_image
 from .manifolds.rows import row_lengths
 from .manifolds.sphere_series import log_area
 from .model import ScoreModel
+from .noise import Noise
 from .sde import Process, best_route
 from .summary import neighbour_tree
 from .symmetry import Frames
-from .tensors import Noise, per_row
+from .tensors import per_row
 
 _POINTS, _UNIFORM_POINTS = 200, 40_000
 _MOST_STANDARD_ERRORS = 5
@@ -43,7 +43,7 @@ def check_domain(domain: Domain, *, points: Any = None) -> None:
         x = domain.sample_uniform(_POINTS, generator=noise.generator)
         _require(x.shape == (_POINTS, *domain.shape), "sample_uniform", f"gave shape {x.shape}")
     else:
-        x = domain.project(0.3 * noise.normal(_POINTS, *domain.shape) + _origin(domain))
+        x = domain.project(0.15 * noise.normal(_POINTS, *domain.shape) + domain.origin())
     _check_points(domain, x, "sample_uniform" if points is None and domain.compact else "project")
     state = domain.locate(x)
     _check_tangents(domain, state, noise)
@@ -194,8 +194,7 @@ def _check_geodesics(domain: Domain, state: State, noise: Noise) -> None:
     second = domain.move(half.state, half.velocity).state.x
     _require(arrives(second, end.x, v), "move", "ends elsewhere when it goes in two halves")
     _require(arrives(domain.move(end, -velocity).state.x, x, v), "move", "cannot be retraced")
-    factors = domain.factors if isinstance(domain, Product) else [domain]
-    if all(type(each).logmap is not geoopt.Manifold.logmap for each in factors):
+    if domain.has_logmap:
         _require(arrives(domain.logmap(x, end.x), v, v), "logmap", "does not undo move")
 
 
@@ -244,12 +243,6 @@ def _check_kernel(domain: Domain, x0: Tensor, noise: Noise) -> None:
         limit = kernel.log_prob(x, x0, 6 * domain.mixing_length)
         flat = (limit + domain.log_volume).abs().max() < 0.01
         _require(flat, "volume", "is not the one that heat_kernel.log_prob tends to")
-
-
-def _origin(domain: Domain) -> Tensor:
-    if isinstance(domain, Product):
-        return domain.join(*map(_origin, domain.factors))
-    return 2 * torch.eye(*domain.shape) if len(domain.shape) == 2 else torch.zeros(domain.shape)
 
 
 def _require(holds: Tensor | bool, culprit: str, problem: str) -> None:

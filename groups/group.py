@@ -51,6 +51,16 @@ class SymmetryGroup:
         """The number of elements."""
         return len(self.matrices)
 
+    @property
+    def identity(self) -> int:
+        """Its place among the `matrices`."""
+        return int(self.matrices.diagonal(0, 1, 2).sum(1).argmax())
+
+    @property
+    def swaps_axes(self) -> Tensor:
+        """For each element that acts on pixels, whether height and width change places."""
+        return self.matrices[:, 0, 0].abs() < 0.5
+
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         return {"matrices": self.matrices.tolist()} | self._placement()

@@ -1,11 +1,12 @@
 """Where points live: `Domain`, the built-in domains and their heat kernels."""
 
-from .adapters import PoincareBall, from_geoopt
+from .adapters import from_geoopt
 from .box import Box
 from .constrained import Constrained
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
+from .hyperbolic import PoincareBall
 from .layout import Angles, Directions, Enclosed, FreeVectors, Layout, Matrices, Parts, Vectors
 from .mesh import Mesh
 from .polygon import Polygon

@@ -9,8 +9,10 @@ import geoopt
 import torch
 from torch import Tensor
 
-from .domain import Domain, Moved, State, require_count, require_length
+from .checks import require_count
+from .domain import Domain, Moved, State
 from .euclidean import Euclidean
+from .hyperbolic import PoincareBall
 from .positive_definite import PositiveDefinite
 from .product import Product
 from .sphere import Sphere
@@ -151,35 +153,3 @@ class GeooptDomain(Domain):
         along = self._tangent_projector(x)
         across = torch.eye(along.shape[-1]).to(along) - along
         return torch.linalg.cholesky(self._matrix_of(self.manifold.egrad2rgrad, x) + across)
-
-
-class PoincareBall(GeooptDomain):
-    """Hyperbolic n-space of curvature -c, in the ball of radius 1 / sqrt(c)."""
-
-    name = "PoincareBall"
-
-    def __init__(self, n: int, c: float = 1.0) -> None:
-        self.c = require_length("c, which is minus the curvature of a PoincareBall,", c)
-        n = require_count("the dimension of a PoincareBall", n)
-        super().__init__(geoopt.Stereographic(torch.tensor(-c, dtype=torch.float64)), (n,))
-        self.length_scale = (c * max(n - 1, 1)) ** -0.5
-
-    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
-        return self.c * x.double().square().sum(-1) < 1
-
-    def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
-        return v
-
-    def random_tangent(self, state: State, noise: Tensor) -> Tensor:
-        return noise * self._shrink(state.x)
-
-    def log_volume_element(self, x: Tensor) -> Tensor:
-        return -self.dim * self._shrink(x).log()[..., 0]
-
-    def settings(self) -> dict[str, Any]:
-        return {"n": self.dim, "c": self.c}
-
-    __repr__ = Domain.__repr__
-
-    def _shrink(self, x: Tensor) -> Tensor:
-        return ((1 - self.c * x.double().square().sum(-1, keepdim=True)) / 2).to(x.dtype)

@@ -20,25 +20,42 @@ class Billiard(Region):
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         """The share of `v` that each row may go, and the outward gradient of a wall met there."""
 
+    def _misses_walls(self, start: Tensor, end: Tensor, distance: Tensor) -> Tensor:
+        """A quick test, which may be false for a path that meets no wall."""
+        return self._free_radius(start) > 1.001 * distance + 16 * self._margin(start)
+
+    def _free_radius(self, x: Tensor) -> Tensor:
+        return self.clearance(x)
+
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         given = torch.broadcast_tensors(state.x, v, *carried)
         start, *vectors = (each.reshape(-1, *self.shape) for each in given)
-        traced = self._traced_in or start.dtype
         chart = None if state.chart is None else state.chart.expand(given[0].shape[: -self.ndim])
         origin = State(start, None if chart is None else chart.flatten())
-        end, ends = self._bounce(
-            State(start.to(traced), origin.chart), torch.stack(vectors).to(traced)
-        )
+        end, velocity, rest = self.base.move(origin, *vectors)
+        ends, distance = [velocity, *rest], self.base.norm(start, vectors[0])
+        near = (~self._misses_walls(start, end.x, distance)).nonzero()[:, 0]
+        if len(near):
+            own = torch.stack([each[near] for each in vectors])
+            stop, own = self._reflect(origin.select(near), own)
+            end.put(near, stop)
+            ends = [every.index_put((near,), some) for every, some in zip(ends, own, strict=True)]
+        velocity, *others = (each.view_as(given[0]) for each in ends)
+        end_chart = None if end.chart is None or chart is None else end.chart.view_as(chart)
+        return Moved(State(end.x.view_as(given[0]), end_chart), velocity, tuple(others))
 
-        end = State(end.x.to(start.dtype), end.chart)
+    def _reflect(self, origin: State, vectors: Tensor) -> tuple[State, Tensor]:
+        """`_bounce`, with ends that are still inside when they are rounded."""
+        dtype = origin.x.dtype
+        traced = self._traced_in or dtype
+        end, ends = self._bounce(State(origin.x.to(traced), origin.chart), vectors.to(traced))
+        end = State(end.x.to(dtype), end.chart)
         rounded_out = (~self.inside(end.x) & end.x.flatten(1).isfinite().all(1)).nonzero()[:, 0]
         if len(rounded_out):
             end.put(rounded_out, self.locate(self.project(end.x[rounded_out])))
             stuck = rounded_out[~self.inside(end.x[rounded_out])]
             end.put(stuck, origin.select(stuck))
-        velocity, *rest = (each.to(start.dtype).view_as(given[0]) for each in ends)
-        end_chart = None if end.chart is None or chart is None else end.chart.view_as(chart)
-        return Moved(State(end.x.view_as(given[0]), end_chart), velocity, tuple(rest))
+        return end, ends.to(dtype)
 
     def _bounce(self, state: State, vectors: Tensor) -> tuple[State, Tensor]:
         """The ends of the billiard paths along the first of the stacked vectors, and all there."""

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Moved, State, as_floats
+from .checks import as_floats, require_finite
+from .domain import Moved, State
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
-from .region import Region, require_finite, uniform_between
-from .torus import WrappedNormalKernel, wrap
+from .region import Region, uniform_between
+from .rows import per_row
+from .torus import WrappedNormal
 
 
 class BoxKernel(HeatKernel):
@@ -20,25 +22,28 @@ class BoxKernel(HeatKernel):
         self.box, self.point_axes = box, box.ndim
 
     def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self._each(x, x0, sigma)[0].flatten(-self.point_axes).sum(-1)
+        direct, mirrored, rate = self._pair(x, x0, sigma)
+        each = direct.log_density().logaddexp(mirrored.log_density()) + rate.log()
+        return each.flatten(-self.point_axes).sum(-1)
 
     def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self._each(x, x0, sigma)[1]
+        direct, mirrored, rate = self._pair(x, x0, sigma)
+        share = (mirrored.log_density() - direct.log_density()).clamp(min=-60).sigmoid()
+        return direct.score().lerp(mirrored.score(), share) * rate
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.box.exp(x0, self.per_point(sigma, x0) * noise)
+        x = self.box.exp(x0, noise * self.per_point(sigma, x0))
         return x, self.score(x, x0, sigma)
 
-    def _each(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor]:
+    def _pair(
+        self, x: Tensor, x0: Tensor, sigma: Tensor | float
+    ) -> tuple[WrappedNormal, WrappedNormal, Tensor]:
+        """About `x0` and about its image in the nearer wall; and the radians in a unit."""
         low, high = (end.to(x) for end in self.box.bounds)
-        rate = math.pi / (high - low)
-        wall = torch.where(x + x0 < low + high, low, high)
-        (direct, slope), (mirrored, mirrored_slope) = (
-            WrappedNormalKernel.each_angle(wrap(gap * rate), self.per_point(sigma, x) * rate)
-            for gap in (x - x0, (x - wall) + (x0 - wall))
-        )
-        share = (mirrored - direct).clamp(min=-60).sigmoid()
-        return direct.logaddexp(mirrored) + rate.log(), slope.lerp(mirrored_slope, share) * rate
+        rate, wall = math.pi / (high - low), torch.where(x + x0 < low + high, low, high)
+        width = (torch.zeros_like(x) + rate) * self.per_point(sigma, x)  # in the layout of x
+        direct, mirrored = (x - x0) * rate, ((x - wall) + (x0 - wall)) * rate
+        return WrappedNormal(direct, width), WrappedNormal(mirrored, width), rate
 
 
 class Box(Region):
@@ -56,7 +61,7 @@ class Box(Region):
         if not low.numel() or not (low < high).all():
             raise ValueError("the Box is empty: low must be below high in every coordinate")
         widths = high - low
-        self._log_volume = float(widths.log().sum())
+        self.log_volume = float(widths.log().sum())
         length = float(widths.max()) / math.pi
         super().__init__(
             Euclidean(*low.shape), (low, high), float(widths.prod()), length_scale=length
@@ -64,10 +69,6 @@ class Box(Region):
         self.feature_size = float(widths.min()) / math.pi
         self.heat_kernel = BoxKernel(self)
         self._ends = {torch.float64: (low, high), torch.float32: (_above(low), -_above(-high))}
-
-    @property
-    def log_volume(self) -> float:
-        return self._log_volume
 
     def project(self, x: Tensor) -> Tensor:
         x = as_floats(x)
@@ -91,16 +92,16 @@ class Box(Region):
         low, high = self._ends_for(state.x)
         ahead = state.x + v
         laps = ((ahead - low) / (high - low)).floor()
-        flips, ahead = laps % 2, ahead - laps * (high - low)
-        end = self.project(torch.where(flips == 1, high - (ahead - low), ahead))
-        velocity, *rest = (u * (1 - 2 * flips) for u in (v, *carried))
+        flips, ahead = (laps / 2).frac().abs() * 2, ahead.addcmul(laps, high - low, value=-1)
+        end = ahead.lerp(high - (ahead - low), flips).clamp(low, high)
+        velocity, *rest = (u.addcmul(u, flips, value=-2) for u in (v, *carried))
         return Moved(State(end), velocity, tuple(rest))
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
         low, high = self._ends_for(v)
-        width = (2 * sigma).view(-1, *[1] * self.ndim).minimum((high - low) / 4)
-        nearness = (1 - torch.minimum(state.x - low, high - state.x) / width).clamp(0, 1) ** 2
-        return v * (1 - nearness)
+        room = torch.minimum(state.x - low, high - state.x)
+        depth = (room / per_row(2 * sigma, room)).maximum(room * (4 / (high - low))).clamp(0, 1)
+        return v * depth * (2 - depth)
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         return self.project(uniform_between(*self._ends[self.dtype], n, generator))

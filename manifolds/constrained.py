@@ -9,10 +9,11 @@ from torch import Tensor
 
 from . import enclosure
 from .billiards import Billiard
-from .domain import Domain, State, as_floats, require_length
+from .checks import as_floats, require_length
+from .domain import Domain, State
 from .layout import Angles, FreeVectors, mask_of
 from .region import Region
-from .rows import per_row
+from .rows import per_row, rows_last
 from .torus import wrap
 from .tracing import pull_back
 
@@ -77,7 +78,7 @@ class Constrained(Billiard):
             within &= self.base.inside(rows)
         return within.view(x.shape[: -self.ndim])
 
-    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+    def contains(self, x: Tensor, *, tolerance: float | None = None) -> Tensor:
         x = as_floats(x)
         low, high = (end.to(x.device) for end in self.bounds)
         searched = ((x >= low) & (x <= high)).flatten(-self.ndim).all(-1) | self.base.compact
@@ -140,7 +141,11 @@ class Constrained(Billiard):
         values = self.values(x)
         picks = torch.eye(values.shape[1]).to(values)
         each = [pull_back(self.values, x, pick.expand_as(values))[1] for pick in picks]
-        return values.to(x.dtype), torch.stack(each, 1).nan_to_num(0, 0, 0)
+        return values.to(x.dtype), rows_last(torch.stack(each, 1)).nan_to_num(0, 0, 0)
+
+    def _misses_walls(self, start: Tensor, end: Tensor, distance: Tensor) -> Tensor:
+        excess = self._excess(end)
+        return (excess <= 0) & ((distance <= self.resolution) | (self._room(excess, distance) > 1))
 
     @torch.no_grad()
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import geoopt
-import numpy as np
 import torch
 from torch import Tensor
 
 from . import mixing, survey, tracing
+from .checks import require_count
 from .heat_kernel import HeatKernel
 from .layout import Layout, Vectors
+from .rows import laid_out_like, pick_rows
 
 _MOST_COORDINATES = 2**26
 
@@ -24,8 +25,8 @@ class State(NamedTuple):
     x: Tensor
     chart: Tensor | None = None
 
-    def select(self, rows: Tensor) -> "State":
-        return State(self.x[rows], None if self.chart is None else self.chart[rows])
+    def select(self, rows: Tensor | slice) -> "State":
+        return State(pick_rows(self.x, rows), None if self.chart is None else self.chart[rows])
 
     def put(self, rows: Tensor, other: "State") -> None:
         """Overwrite these rows, in place."""
@@ -60,13 +61,21 @@ class Domain(geoopt.Manifold):
         layout: What the coordinates mean, for default networks, actions, readers and plots.
         heat_kernel: The exact transition of Brownian motion, where one is known.
         dtype: The least precision that holds its points.
+        rejoins: Whether a sampler may step off the domain and `rejoin` it, in place of following
+            geodesics. That needs a smooth domain with no walls.
     """
 
     name = "Domain"
     reversible = False
     heat_kernel: HeatKernel | None = None
     dtype = torch.float32
+    rejoins = False
     _projects_straight = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "move" in vars(cls) and "rejoins" not in vars(cls):  # whose paths may be other ones
+            cls.rejoins = False
 
     def __init__(
         self,
@@ -95,6 +104,10 @@ class Domain(geoopt.Manifold):
     @abstractmethod
     def project(self, x: Tensor) -> Tensor:
         """The nearest point of the domain."""
+
+    def rejoin(self, x: Tensor) -> Tensor:
+        """`project`, or anything quicker that agrees with it near the domain."""
+        return self.project(x)
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         """The orthogonal projection, in ambient coordinates, of `v` on the tangent space."""
@@ -144,7 +157,7 @@ class Domain(geoopt.Manifold):
     @cached_property
     def length_scale(self) -> float:
         """The domain's size, or if that is infinite, the distance at which curvature tells."""
-        return mixing.extent(self) / self.dim**0.5 if self.compact and not self.heat_kernel else 1.0
+        return mixing.extent(self) / self.dim**0.5 if self.compact else 1.0
 
     @cached_property
     def mixing_length(self) -> float:
@@ -152,8 +165,7 @@ class Domain(geoopt.Manifold):
 
         It is the constructor's `length_scale` if one was given, and is measured otherwise.
         """
-        known = self._scale_is_given or self.heat_kernel
-        return self.length_scale if known else mixing.mixing_length(self)
+        return self.length_scale if self._scale_is_given else mixing.mixing_length(self)
 
     @cached_property
     def feature_size(self) -> float:
@@ -199,12 +211,16 @@ class Domain(geoopt.Manifold):
         return self.heat_kernel is not None and self.heat_kernel.exact
 
     @property
+    def has_logmap(self) -> bool:
+        return type(self).logmap is not geoopt.Manifold.logmap
+
+    @property
     def compact(self) -> bool:
         return self.log_volume < math.inf
 
-    @property
+    @cached_property
     def log_volume(self) -> float:
-        """Overridden where the volume itself leaves the range of a float."""
+        """Set apart where the volume itself leaves the range of a float."""
         return math.log(self.volume)
 
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
@@ -226,13 +242,19 @@ class Domain(geoopt.Manifold):
         """The domain of (x - shift) / scale, if there is such a one."""
         return None
 
+    def origin(self) -> Tensor:
+        """Some point of the domain: if that is infinite, one at zero or the identity."""
+        if self.compact:
+            return self.sample_uniform(1, generator=torch.Generator().manual_seed(0))[0]
+        return self.project(torch.eye(*self.shape) if self.ndim == 2 else torch.zeros(self.shape))
+
     def locate(self, x: Tensor) -> State:
         """The state at the coordinates `x`."""
         return State(x)
 
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The end of the geodesic from `x` with velocity `v`."""
-        return self.move(self.locate(x), v).state.x
+        return laid_out_like(self.move(self.locate(x), v).state.x, x)
 
     def walk(
         self,
@@ -249,7 +271,7 @@ class Domain(geoopt.Manifold):
             noise = torch.randn(x.shape, generator=generator, dtype=x.dtype, device=x.device)
             v = sigma / steps**0.5 * self.random_tangent(state, noise)
             state = reflection(self, state, v) if reflection else self.move(state, v).state
-        return state.x
+        return laid_out_like(state.x, x)
 
     def tangent_at(self, state: State, v: Tensor) -> Tensor:
         """`to_tangent`, to be overridden where the chart saves a search."""
@@ -333,27 +355,12 @@ class Domain(geoopt.Manifold):
         return tangent, None if tangent else f"a vector is not tangent to {self!r}"
 
 
+def within(domain: Domain, x: Tensor, tolerance: float | None) -> Tensor:
+    """`contains`, where None stands for the domain's own tolerance."""
+    return domain.contains(x) if tolerance is None else domain.contains(x, tolerance=tolerance)
+
+
 def precision_for(low: Tensor, high: Tensor) -> torch.dtype:
     """float32, unless a box is so far from 0 that rounding would show against its size."""
     far = torch.maximum(low.abs(), high.abs()) > 50 * (high - low).where(high > low, torch.inf)
     return torch.float64 if far.any() else torch.float32
-
-
-def as_floats(values: Any) -> Tensor:
-    """Any array as a tensor of floats, with all the digits that it came with."""
-    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
-    return tensor if tensor.is_floating_point() else tensor.double()
-
-
-def require_length(name: str, value: Any) -> float:
-    """`value` as a positive and finite number."""
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be positive and finite, got {value!r}")
-    return float(value)
-
-
-def require_count(name: str, value: Any) -> int:
-    """`value` as a positive integer."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ValueError(f"{name} must be a positive whole number, got {value!r}")
-    return int(value)

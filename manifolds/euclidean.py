@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .domain import Domain, Moved, State, require_count
+from .checks import require_count
+from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import FreeVectors
 
@@ -33,6 +34,7 @@ class Euclidean(Domain):
     """Real tensors of the given shape: `Euclidean(2)` is the plane."""
 
     name = "Euclidean"
+    rejoins = True
 
     def __init__(self, *shape: int) -> None:
         if not shape:

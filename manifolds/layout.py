@@ -97,3 +97,9 @@ def each_coordinate(layout: Layout) -> list[Layout]:
 def mask_of(layout: Layout, kind: type) -> Tensor:
     """Which coordinates of a flattened point are of this kind."""
     return torch.tensor([isinstance(leaf, kind) for leaf in each_coordinate(layout)])
+
+
+def kinds_of(layout: Layout) -> list[str]:
+    """For each coordinate of a flattened point, "free", "angles" or "bounded"."""
+    names = {Angles: "angles", FreeVectors: "free"}
+    return [names.get(type(leaf), "bounded") for leaf in each_coordinate(layout)]

@@ -9,9 +9,11 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from .billiards import Billiard
-from .domain import State, as_floats
+from .checks import as_floats, require_finite
+from .domain import State
 from .euclidean import Euclidean
-from .region import require_finite, uniform_between
+from .region import uniform_between
+from .rows import rows_last
 
 _NEAR_EDGES = 24  # with more, a tree finds the ones that matter to a point
 _MOST_PIECES = 2**17
@@ -31,7 +33,7 @@ class _Edges(NamedTuple):
         return x * cos + y * sin, y * cos - x * sin
 
     def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.parts(x[:, None] - self.starts)
+        return self.parts((x if len(self.starts) > 1 else rows_last(x))[:, None] - self.starts)
 
     def normals(self, rows: int) -> Tensor:
         return -_left(self.headings).expand(rows, -1, -1)
@@ -62,9 +64,10 @@ class Polygon(Billiard):
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         distances, edges, known = self._distances(x)
-        # An edge recedes as it is about to drop out of the list, so that nothing jumps.
-        receding = distances / (1 - (distances / known[:, None]).clamp(0, 0.999) ** 4)
-        return receding, edges.normals(len(x))
+        if self._tree is not None:
+            # An edge recedes as it is about to drop out of the list, so that nothing jumps.
+            distances = distances / (1 - (distances / known[:, None]).clamp(0, 0.999) ** 4)
+        return distances, edges.normals(len(x))
 
     def clearance(self, x: Tensor) -> Tensor:
         x = as_floats(x)
@@ -104,9 +107,13 @@ class Polygon(Billiard):
         past = along - along.clamp(min=0).minimum(edges.lengths)
         distances = (past**2 + depth**2 + (1e-12 * self._reach) ** 2).sqrt()
         # Of two edges that tie at a vertex, the one that the point faces tells its side.
-        nearest = (distances - 1e-9 * depth.abs()).argmin(1, keepdim=True)
-        signed = distances.gather(1, nearest).copysign(depth.gather(1, nearest))
-        return distances.scatter(1, nearest, signed), edges, known
+        ranks = distances.detach().sub(depth.detach().abs(), alpha=1e-9)
+        behind = (ranks == ranks.amin(1, keepdim=True)) & (depth < 0)
+        return distances.addcmul(distances, behind, value=-2), edges, known
+
+    def _free_radius(self, x: Tensor) -> Tensor:
+        distances, _, known = self._distances(x)
+        return distances.amin(1).minimum(known)
 
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         edges, known = self._near(state.x)

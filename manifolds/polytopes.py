@@ -10,10 +10,10 @@ from scipy import optimize, spatial
 from torch import Tensor
 
 from .billiards import Billiard
-from .domain import Domain, Moved, State, require_count
+from .checks import require_count, require_finite
+from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .layout import Enclosed
-from .region import require_finite
 
 _MOST_TRIANGULATED = 5  # dimensions; above, the number of simplices explodes
 _WALKERS, _VOLUME_POINTS = 4096, 2**16
@@ -27,7 +27,7 @@ class _FlatWalls(Billiard):
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         normals = self.normals.to(x)
-        return self.offsets.to(x) - x @ normals.T, normals.expand(len(x), -1, -1)
+        return (normals @ x.T).T.neg() + self.offsets.to(x), normals.expand(len(x), -1, -1)
 
     @property
     def _widest_layer(self) -> float:
@@ -173,15 +173,11 @@ class Simplex(_FlatWalls):
 
     def __init__(self, n: int) -> None:
         n = require_count("the dimension of a Simplex", n)
-        self._log_volume = math.log(n + 1) / 2 - math.lgamma(n + 1)
+        self.log_volume = math.log(n + 1) / 2 - math.lgamma(n + 1)
         zeros, advice = torch.zeros(n + 1).double(), ": proportions are at least 0 and add up to 1"
         layout = Enclosed((n + 1,), advice)
-        super().__init__(_UnitSum(n), (zeros, zeros + 1), math.exp(self._log_volume), layout=layout)
+        super().__init__(_UnitSum(n), (zeros, zeros + 1), math.exp(self.log_volume), layout=layout)
         self.normals, self.offsets = -math.sqrt(1 + 1 / n) * torch.eye(n + 1).double(), zeros
-
-    @property
-    def log_volume(self) -> float:
-        return self._log_volume
 
     def inside(self, x: Tensor) -> Tensor:
         return (x >= 0).all(-1)

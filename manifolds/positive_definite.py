@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Domain, Moved, State, require_count
+from .checks import require_count
+from .domain import Domain, Moved, State
 from .layout import Matrices
+from .small import cholesky, eigh, inverse_of_lower, times
 
 
 def _symmetric(x: Tensor) -> Tensor:
@@ -16,25 +18,39 @@ def _symmetric(x: Tensor) -> Tensor:
 
 def _root(x: Tensor) -> Tensor:
     """L with L L^T = x, in float64, since the metric squares the condition number."""
-    return torch.linalg.cholesky_ex(x.double()).L
+    return cholesky(x.double())
+
+
+def _is_definite(x: Tensor) -> Tensor:
+    return _root(x)[..., -1, -1] > 0
+
+
+def _congruent(by: Tensor, x: Tensor) -> Tensor:
+    return times(by, x.double(), by.mT)
 
 
 def _whiten(root: Tensor, *vectors: Tensor) -> list[Tensor]:
-    identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
-    inverse = torch.linalg.solve_triangular(root, identity, upper=False)
-    return [inverse @ v.double() @ inverse.mT for v in vectors]
+    inverse = inverse_of_lower(root)
+    return [_congruent(inverse, v) for v in vectors]
 
 
 def _logarithm(x: Tensor) -> Tensor:
     """With a gradient by divided differences: that of `eigh` is NaN at equal eigenvalues."""
-    values, axes = torch.linalg.eigh(x.detach().nan_to_num())
+    values, axes = eigh(x)
     values = values.clamp(min=1e-300)
-    result = axes * values.log()[..., None, :] @ axes.mT
+    result = times(axes * values.log()[..., None, :], axes.mT)
     if not x.requires_grad:
         return result
     excess = values[..., :, None] / values[..., None, :] - 1
     slopes = torch.where(excess == 0, 1, excess.log1p() / excess) / values[..., None, :]
-    return result + axes @ (slopes * (axes.mT @ (x - x.detach()) @ axes)) @ axes.mT
+    return result + _congruent(axes, slopes * _congruent(axes.mT, x - x.detach()))
+
+
+def _half_exponential(x: Tensor) -> Tensor:
+    if x.requires_grad:
+        return torch.matrix_exp(x.contiguous() / 2)
+    values, axes = eigh(x)
+    return times(axes * (values / 2).exp()[..., None, :], axes.mT) + 0 * x  # a NaN must show
 
 
 class PositiveDefinite(Domain):
@@ -50,13 +66,14 @@ class PositiveDefinite(Domain):
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
         """Asymmetry counts against the size of the matrix, since the metric has no unit."""
         lopsided = (x - x.mT).abs().amax((-2, -1)) / x.abs().amax((-2, -1))
-        return (lopsided <= tolerance) & (torch.linalg.cholesky_ex(x.double()).info == 0)
+        return (lopsided <= tolerance) & _is_definite(x)
 
     def project(self, x: Tensor) -> Tensor:
         """The symmetric part, with any eigenvalues that are not positive raised just above zero."""
         x = _symmetric(x)
-        indefinite = ~self.contains(x) & x.isfinite().all(-1).all(-1)
+        indefinite = ~_is_definite(x)
         if indefinite.any():
+            indefinite &= x.isfinite().all(-1).all(-1)
             values, axes = torch.linalg.eigh(x[indefinite].double())
             values = values.maximum(1e-6 * values.abs().amax(-1, keepdim=True))
             x[indefinite] = _symmetric(axes * values[..., None, :] @ axes.mT).to(x.dtype)
@@ -68,13 +85,13 @@ class PositiveDefinite(Domain):
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         root = _root(state.x)
         vectors = _whiten(root, v, *carried)
-        ahead = root @ torch.matrix_exp(vectors[0].contiguous() / 2)
-        velocity, *rest = (_symmetric(ahead @ u @ ahead.mT).to(v.dtype) for u in vectors)
-        return Moved(State(self.project((ahead @ ahead.mT).to(v.dtype))), velocity, tuple(rest))
+        ahead = times(root, _half_exponential(vectors[0]))
+        velocity, *rest = (_symmetric(_congruent(ahead, u)).to(v.dtype) for u in vectors)
+        return Moved(State(self.project(times(ahead, ahead.mT).to(v.dtype))), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         root = _root(x)
-        return _symmetric(root @ _logarithm(*_whiten(root, y)) @ root.mT).to(x.dtype)
+        return _symmetric(_congruent(root, _logarithm(*_whiten(root, y)))).to(x.dtype)
 
     def tangent_frame(self, state: State) -> Tensor:
         x, n = state.x, self.shape[0]
@@ -93,8 +110,7 @@ class PositiveDefinite(Domain):
         return _symmetric(x @ gradient @ x)
 
     def random_tangent(self, state: State, noise: Tensor) -> Tensor:
-        root = _root(state.x)
-        return _symmetric(root @ noise.double() @ root.mT).to(noise.dtype)
+        return _symmetric(_congruent(_root(state.x), noise)).to(noise.dtype)
 
     def log_volume_element(self, x: Tensor) -> Tensor:
         diagonal = _root(x).diagonal(dim1=-2, dim2=-1)

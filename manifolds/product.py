@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .domain import Domain, Moved, State, as_floats
+from .checks import as_floats
+from .domain import Domain, Moved, State, within
 from .heat_kernel import HeatKernel
 from .layout import Parts
 
@@ -30,7 +31,8 @@ class Product(Domain):
         layout = Parts(tuple(factor.layout for factor in factors))
         volume = math.prod(factor.volume for factor in factors)
         super().__init__(layout.shape, sum(f.dim for f in factors), volume, layout=layout)
-        self.factors = factors
+        self.factors, self.rejoins = factors, all(factor.rejoins for factor in factors)
+        self.log_volume = sum(factor.log_volume for factor in factors)
         self._held = nn.ModuleList(factors)  # so that they follow the product to a device
         self.sizes = [math.prod(factor.shape) for factor in factors]
         if any(factor.dtype == torch.float64 for factor in factors):
@@ -43,8 +45,8 @@ class Product(Domain):
         x = as_floats(x)
         if x.shape[-1:] != self.shape:
             raise ValueError(f"{self!r} has points of shape {self.shape}, got {tuple(x.shape)}")
-        pieces = zip(x.split(self.sizes, -1), self.factors, strict=True)
-        return tuple(piece.unflatten(-1, factor.shape) for piece, factor in pieces)
+        pieces = zip(x.split_with_sizes(self.sizes, -1), self.factors, strict=True)
+        return tuple(p if f.ndim == 1 else p.unflatten(-1, f.shape) for p, f in pieces)
 
     def join(self, *parts: Any) -> Tensor:
         """The inverse of `split`. The parts' batch axes broadcast."""
@@ -56,27 +58,38 @@ class Product(Domain):
             given = [tuple(part.shape) for part in tensors]
             raise ValueError(f"join needs parts whose shapes end in {wanted}, got {given}")
         flat = [part.flatten(-len(shape)) for part, shape in zip(tensors, wanted, strict=True)]
-        batch = torch.broadcast_shapes(*(part.shape[:-1] for part in flat))
-        return torch.cat([part.expand(*batch, part.shape[-1]) for part in flat], -1)
+        if len({part.shape[:-1] for part in flat}) > 1:
+            batch = torch.broadcast_shapes(*(part.shape[:-1] for part in flat))
+            flat = [part.expand(*batch, part.shape[-1]) for part in flat]
+        if any(part.ndim == 2 and part.stride(0) == 1 < part.stride(1) for part in flat):
+            return torch.cat([part.T for part in flat]).T  # the rows stay last in memory
+        return torch.cat(flat, -1)
 
     def each(self, function: Callable[..., Any], *tensors: Tensor) -> Iterator[Any]:
         """`function(factor, *its parts of the tensors)` for each factor."""
         return map(function, self.factors, *map(self.split, tensors))
-
-    @property
-    def log_volume(self) -> float:
-        return sum(factor.log_volume for factor in self.factors)
 
     @cached_property
     def length_scale(self) -> float:
         return max(factor.length_scale for factor in self.factors)
 
     @cached_property
+    def mixing_length(self) -> float:
+        return max(factor.mixing_length for factor in self.factors)
+
+    @property
+    def has_logmap(self) -> bool:
+        return all(factor.has_logmap for factor in self.factors)
+
+    def origin(self) -> Tensor:
+        return self.join(*(factor.origin() for factor in self.factors))
+
+    @cached_property
     def feature_size(self) -> float:
         return min(factor.feature_size for factor in self.factors)
 
-    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
-        return torch.stack([*self.each(lambda f, x: f.contains(x, tolerance=tolerance), x)]).all(0)
+    def contains(self, x: Tensor, *, tolerance: float | None = None) -> Tensor:
+        return torch.stack([*self.each(lambda f, x: within(f, x, tolerance), x)]).all(0)
 
     def beyond_walls(self, x: Tensor) -> Tensor:
         return torch.stack([*self.each(lambda f, x: f.beyond_walls(x), x)]).any(0)
@@ -95,6 +108,9 @@ class Product(Domain):
 
     def project(self, x: Tensor) -> Tensor:
         return self.join(*self.each(lambda f, x: f.project(x), x))
+
+    def rejoin(self, x: Tensor) -> Tensor:
+        return self.join(*self.each(lambda f, x: f.rejoin(x), x))
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return self.join(*self.each(lambda f, x, v: f.to_tangent(x, v), x, v))

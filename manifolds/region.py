@@ -4,16 +4,16 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .domain import Domain, State, as_floats, precision_for
+from .checks import as_floats
+from .domain import Domain, State, precision_for, within
 from .layout import MOST_ANISOTROPY, Enclosed, FreeVectors, Layout
+from .rejection import first_accepted
 from .rows import per_row
-
-_MOST_PROPOSALS = 2**19
+from .small import times
 
 
 class Region(Domain):
@@ -60,11 +60,11 @@ class Region(Domain):
     def beyond_walls(self, x: Tensor) -> Tensor:
         return self.ground.contains(x) & ~self.contains(x)
 
-    def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
+    def contains(self, x: Tensor, *, tolerance: float | None = None) -> Tensor:
         x = as_floats(x)
-        allowed = max(tolerance * self.length_scale, self._margin(x), self._margin(self.dtype))
-        within = self.clearance(x.double()) >= -allowed
-        return within & self.base.contains(x, tolerance=tolerance)
+        allowed = (1e-4 if tolerance is None else tolerance) * self.length_scale
+        allowed = max(allowed, self._margin(x), self._margin(self.dtype))
+        return (self.clearance(x.double()) >= -allowed) & within(self.base, x, tolerance)
 
     def project(self, x: Tensor) -> Tensor:
         """A point just inside the nearest wall, for those that are not inside already."""
@@ -92,12 +92,16 @@ class Region(Domain):
         v = self.ground.correct_score(state, v, sigma)
         distances, gradients = self.walls(state.x)
         width = (3 * sigma).clamp(max=self._widest_layer)[:, None]
-        nearness = (1 - distances.abs() / width).clamp(min=0) ** 2
-        weights = nearness / (1 + 1e-4 - nearness)
-        normals = self._each_normal(state, gradients).flatten(2)
-        matrix = (weights[..., None] * normals).mT @ gradients.flatten(2)
+        near = (distances.abs() < width).any(1).nonzero()[:, 0]
+        if not len(near):
+            return v
+        nearness = (1 - distances[near].abs() / width[near]).clamp(min=0) ** 2
+        weights, gradients = nearness / (1 + 1e-4 - nearness), gradients[near]
+        normals = self._each_normal(state.select(near), gradients).flatten(2)
+        matrix = times((weights[..., None] * normals).mT, gradients.flatten(2))
         identity = torch.eye(matrix.shape[-1], dtype=v.dtype, device=v.device)
-        return torch.linalg.solve_ex(identity + matrix, v.flatten(1)).result.view_as(v)
+        solved = torch.linalg.solve_ex(matrix + identity, v[near].flatten(1)).result
+        return v.index_put((near,), solved.view(-1, *self.shape))
 
     def mirror_images(self, x: Tensor) -> Tensor:
         """Rows of a flat region; their images in the nearest wall, in the next, and in both."""
@@ -159,13 +163,12 @@ class Region(Domain):
 
     def _by_rejection(self, propose: Callable[[int], Tensor], share: float, n: int) -> Tensor:
         """The first `n` proposals that are inside, where about `share` of them are."""
-        found: list[Tensor] = []
-        count = 0
-        while not found or count < n:
-            x = propose(min(int(1.05 * (n - count) / share) + 64, _MOST_PROPOSALS)).to(self.dtype)
-            found.append(x[self.inside(x)])
-            count += len(found[-1])
-        return torch.cat(found)[:n]
+
+        def accepted(trials: int) -> Tensor:
+            x = propose(trials).to(self.dtype)
+            return x[self.inside(x)]
+
+        return first_accepted(accepted, n, share)
 
     # Away from the walls, the geometry is the base's.
 
@@ -201,11 +204,3 @@ def uniform_between(low: Tensor, high: Tensor, n: int, generator: torch.Generato
     device = generator.device if generator else None
     unit = torch.rand(n, *low.shape, generator=generator, device=device, dtype=low.dtype)
     return torch.lerp(low.to(unit), high.to(unit), unit)
-
-
-def require_finite(name: str, values: Any) -> Tensor:
-    """`values` as a float64 tensor on the CPU."""
-    tensor = torch.as_tensor(values, dtype=torch.float64).detach().cpu().clone()
-    if not tensor.isfinite().all():
-        raise ValueError(f"{name} must be finite numbers, and holds a NaN or an infinity")
-    return tensor

@@ -10,6 +10,8 @@ from torch.nn import functional
 from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import Matrices
+from .rows import laid_out_like, length
+from .small import times
 from .sphere import SphereKernel
 from .stiefel import orthonormalise
 
@@ -20,24 +22,19 @@ _ORDERS = ("wxyz", "xyzw")
 def _skew(axis: Tensor) -> Tensor:
     x, y, z = axis.unbind(-1)
     zero = torch.zeros_like(x)
-    return torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
+    return torch.stack([zero, -z, y, z, zero, -x, -y, x, zero]).movedim(0, -1).unflatten(-1, (3, 3))
 
 
 def _axis(matrix: Tensor) -> Tensor:
     """The inverse of `_skew`, on the antisymmetric part."""
     pairs = ((2, 1), (0, 2), (1, 0))
-    return torch.stack([matrix[..., i, j] - matrix[..., j, i] for i, j in pairs], -1) / 2
-
-
-def _times(a: Tensor, b: Tensor) -> Tensor:
-    """The product of matrices whose batch comes last, which vectorises as `@` does not."""
-    return (a[:, :1] * b[0]).addcmul(a[:, 1:2], b[1]).addcmul(a[:, 2:], b[2])
+    return torch.stack([matrix[..., i, j] - matrix[..., j, i] for i, j in pairs]).movedim(0, -1) / 2
 
 
 def _matrix(quaternion: Tensor) -> Tensor:
     cross = _skew(quaternion[..., 1:])
     identity = torch.eye(3, dtype=cross.dtype, device=cross.device)
-    return identity + 2 * (quaternion[..., :1, None] * cross + cross @ cross)
+    return 2 * times(cross, cross).addcmul(cross, quaternion[..., :1, None]) + identity
 
 
 def _quaternion(matrix: Tensor) -> Tensor:
@@ -54,8 +51,8 @@ def _quaternion(matrix: Tensor) -> Tensor:
 
 def _rotation_vector(quaternion: Tensor) -> Tensor:
     w, vector = quaternion[..., :1], quaternion[..., 1:]
-    half = torch.atan2(torch.linalg.vector_norm(vector, dim=-1, keepdim=True), w.abs())
-    return torch.where(w < 0, -2, 2) * vector / torch.sinc(half / math.pi)
+    sine = length(vector)
+    return vector * (2 * torch.atan2(sine, w.abs()).copysign(w) / sine)
 
 
 class RotationKernel(HeatKernel):
@@ -67,40 +64,49 @@ class RotationKernel(HeatKernel):
         self._cover = SphereKernel(3, 2.0)  # quaternions of length 2 move as fast as rotations
 
     def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        turn = _rotation_vector(_quaternion(x0.double().mT @ x.double()))
-        return self._of_angle(turn, sigma)[0][..., 0].to(x.dtype)
+        angle, sigma, images, weights = self._images(self._turn(x, x0), sigma)
+        gaussian = sigma**2 / 8 - (angle / sigma) ** 2 / 2 - 1.5 * (2 * math.pi * sigma**2).log()
+        return (((weights * images).sum(0) / (2 * (angle / 2).sin())).log() + gaussian).to(x.dtype)
 
     def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        turn = _rotation_vector(_quaternion(x0.double().mT @ x.double()))
-        return x @ _skew((self._of_angle(turn, sigma)[1] * turn).to(x.dtype))
+        return self._score(x, self._turn(x, x0), sigma)
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
-        kick = functional.pad(2**0.5 * _axis(x0.mT @ noise), (1, 0))
+        axis = 2**0.5 * _axis(times(x0.mT, noise))
+        kick = laid_out_like(functional.pad(axis, (1, 0)), axis)
         quaternion = self._cover.perturb(x0.new_tensor([2, 0, 0, 0]), sigma, kick)[0] / 2
-        x, turn = x0 @ _matrix(quaternion), _rotation_vector(quaternion)
-        return x, x @ _skew(self._of_angle(turn, sigma)[1].to(x.dtype) * turn)
+        x = times(x0, _matrix(quaternion))
+        return x, self._score(x, _rotation_vector(quaternion), sigma)
+
+    def _score(self, x: Tensor, turn: Tensor, sigma: Tensor | float) -> Tensor:
+        angle, sigma, images, weights = self._images(turn, sigma)
+        moments = weights * images
+        slope = (weights.sum(0) - (moments * images).sum(0) / sigma**2) / moments.sum(0)
+        pull = (slope - 0.5 / (angle / 2).tan()) / angle
+        return times(x, _skew((turn * pull[..., None]).to(x.dtype)))
 
     @staticmethod
-    def _of_angle(turn: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor]:
-        """The log density, and its slope divided by the angle."""
+    def _turn(x: Tensor, x0: Tensor) -> Tensor:
+        return _rotation_vector(_quaternion(times(x0.double().mT, x.double())))
+
+    @staticmethod
+    def _images(turn: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The angle and sigma in float64; and stacked in front, the images and their weights."""
         sigma = torch.as_tensor(sigma, dtype=torch.float64, device=turn.device)
-        sigma = sigma.clamp(max=_UNIFORM_SIGMA)[..., None]
-        angle = torch.linalg.vector_norm(turn.double(), dim=-1, keepdim=True).maximum(1e-4 * sigma)
+        sigma = sigma.clamp(max=_UNIFORM_SIGMA)
+        angle = length(turn.double())[..., 0].maximum(1e-4 * sigma)
         laps = torch.arange(-_IMAGES, _IMAGES + 1, dtype=angle.dtype, device=angle.device)
+        laps = laps.view(-1, *[1] * angle.ndim)
         images = angle + 2 * math.pi * laps
-        weights = ((angle**2 - images**2) / (2 * sigma**2)).clamp(min=-200).exp()
-        weights = weights * (1 - 2 * (laps % 2))
-        height = (weights * images).sum(-1, keepdim=True)
-        slope = (weights * (1 - (images / sigma) ** 2)).sum(-1, keepdim=True) / height
-        gaussian = sigma**2 / 8 - (angle / sigma) ** 2 / 2 - 1.5 * (2 * math.pi * sigma**2).log()
-        log_density = (height / (2 * (angle / 2).sin())).log() + gaussian
-        return log_density, (slope - 0.5 / (angle / 2).tan()) / angle
+        exponents = (angle**2).addcmul(images, images, value=-1) * (0.5 / sigma**2)
+        return angle, sigma, images, exponents.clamp(min=-200).exp() * (1 - 2 * (laps % 2))
 
 
 class Rotations(Domain):
     """3 x 3 rotation matrices. Distance is the angle that turns one into another."""
 
     name = "Rotations"
+    rejoins = True
 
     def __init__(self) -> None:
         advice = ": it is not orthogonal with determinant 1 (domain.project finds the nearest)"
@@ -123,7 +129,7 @@ class Rotations(Domain):
         if not ((lengths - 1).abs() < 0.02).all():
             worst = lengths.flatten()[(lengths - 1).abs().argmax()]
             raise ValueError(f"quaternions must have length 1, and one has {worst:.4g}")
-        return _matrix((quaternions / lengths).roll(_scalar_is_last(order), -1))
+        return _matrix((quaternions / lengths).roll(_scalar_is_last(order), -1)).contiguous()
 
     @staticmethod
     def to_quaternions(matrices: Any, *, order: str) -> Tensor:
@@ -142,22 +148,33 @@ class Rotations(Domain):
             x[improper] = left @ right
         return orthonormalise(x)
 
+    def rejoin(self, x: Tensor) -> Tensor:
+        """Two of Newton's steps, each to the mean of a matrix and its inverse transposed."""
+        entries = x.movedim((-2, -1), (0, 1))
+        for _ in range(2):
+            tiled = torch.cat([entries[1:], entries[:2]])
+            tiled = torch.cat([tiled[:, 1:], tiled[:, :2]], 1)
+            minors = (tiled[:3, :3] * tiled[1:, 1:]).addcmul(tiled[:3, 1:], tiled[1:, :3], value=-1)
+            entries = (minors / (entries[0] * minors[0]).sum(0)).lerp(entries, 0.5)
+        return entries.movedim((0, 1), (-2, -1))
+
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
-        return (v - x @ v.mT @ x) / 2
+        return (v - times(x, v.mT, x)) / 2
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
-        given = torch.broadcast_tensors(state.x, v, *carried)
-        x, *vectors = (each.movedim((-2, -1), (0, 1)).contiguous() for each in given)
-        body = _times(x.transpose(0, 1), vectors[0])
-        spin = (body - body.transpose(0, 1)) / 4  # of half the way
-        turn = (spin.square().sum((0, 1)) / 2 + 1e-30).sqrt() / math.pi
-        halfway = torch.sinc(turn) * spin + torch.sinc(turn / 2) ** 2 / 2 * _times(spin, spin)
-        halfway.diagonal().add_(1)
-        ahead = _times(x, halfway)
-        end, carry = _times(ahead, halfway), _times(ahead, x.transpose(0, 1))
-        end = 1.5 * end - _times(end, _times(end.transpose(0, 1), end)) / 2  # undoes rounding
-        moved = (end, *(_times(_times(carry, u), halfway) for u in vectors))
-        end, velocity, *rest = (each.movedim((0, 1), (-2, -1)).contiguous() for each in moved)
+        x = state.x
+        body = times(x.mT, v)
+        spin = body - body.mT  # twice the generator, of which `halfway` takes a quarter
+        square = times(spin, spin)
+        angle = (1e-30 - square.diagonal(0, -2, -1).sum(-1)[..., None, None] / 2).sqrt()
+        sine, half_sine = (angle / 4).sin() / angle, (angle / 8).sin() / angle
+        halfway = (spin * sine).addcmul(square, half_sine**2, value=2)
+        halfway.diagonal(0, -2, -1).add_(1)
+        ahead = times(x, halfway)
+        end = times(ahead, halfway)
+        end = end.lerp(times(end, times(end.mT, end)), -0.5)  # undoes rounding
+        moved = end, times(end, spin) / 2, *(times(ahead, x.mT, u, halfway) for u in carried)
+        end, velocity, *rest = (laid_out_like(each, x) for each in moved)
         return Moved(State(end), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
@@ -165,7 +182,7 @@ class Rotations(Domain):
 
     def tangent_frame(self, state: State) -> Tensor:
         axes = torch.eye(3, dtype=state.x.dtype, device=state.x.device)
-        return torch.stack([state.x @ each for each in _skew(axes * 0.5**0.5)])
+        return torch.stack([times(state.x, each) for each in _skew(axes * 0.5**0.5)])
 
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
@@ -185,7 +202,7 @@ class Rotations(Domain):
         draws = torch.randn(
             n, 4, generator=generator, device=generator.device if generator else None
         )
-        return _matrix(functional.normalize(draws, dim=-1))
+        return _matrix(functional.normalize(draws, dim=-1)).contiguous()
 
 
 def _scalar_is_last(order: str) -> int:

@@ -9,9 +9,9 @@ from scipy import linalg
 from torch import Tensor
 
 from .billiards import Billiard
-from .domain import State, require_count, require_length
+from .checks import require_count, require_finite, require_length
+from .domain import State
 from .euclidean import Euclidean
-from .region import require_finite
 from .spectrum import Spectrum
 from .sphere_series import log_area
 
@@ -29,13 +29,9 @@ class _Shell(Billiard):
         if self.centre.shape != (n,):
             raise ValueError(f"centre must be {n} numbers, got {centre!r}")
         self.radii, self._hollow = (inner, outer), (inner / outer) ** n
-        self._log_volume = log_area(n - 1) + math.log((1 - self._hollow) / n) + n * math.log(outer)
-        volume = math.exp(self._log_volume) if self._log_volume < 700 else math.inf
+        self.log_volume = log_area(n - 1) + math.log((1 - self._hollow) / n) + n * math.log(outer)
+        volume = math.exp(self.log_volume) if self.log_volume < 700 else math.inf
         super().__init__(base, (self.centre - outer, self.centre + outer), volume)
-
-    @property
-    def log_volume(self) -> float:
-        return self._log_volume
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         inner, outer = self.radii
@@ -44,7 +40,10 @@ class _Shell(Billiard):
         outward = (offset / radius)[:, None]
         if not inner:
             return outer - radius, outward
-        return torch.cat([outer - radius, radius - inner], 1), torch.cat([outward, -outward], 1)
+        sides = x.new_tensor([1, -1])
+        return (radius.T * -sides[:, None]).T + x.new_tensor([outer, -inner]), outward * sides[
+            :, None
+        ]
 
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         inner, outer = self.radii

@@ -8,22 +8,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import sphere_series
-from .domain import Domain, Moved, State, require_count, require_length
+from .checks import require_count, require_length
+from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import Directions
-
-
-def _dot(u: Tensor, v: Tensor) -> Tensor:
-    return (u * v).sum(-1, keepdim=True)
-
-
-def _length(v: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(v, dim=-1, keepdim=True)
+from .rows import dot, length
 
 
 def _angle(x: Tensor, y: Tensor) -> Tensor:
     """Between vectors of equal length. Unlike acos, it is accurate near 0 and near pi."""
-    return 2 * torch.atan2(_length(x - y), _length(x + y))
+    return 2 * torch.atan2((x - y).norm(dim=-1, keepdim=True), (x + y).norm(dim=-1, keepdim=True))
 
 
 class SphereKernel(HeatKernel):
@@ -45,25 +39,25 @@ class SphereKernel(HeatKernel):
         above, own = (sphere_series.log_kernel(self.n + k, theta, unit_sigma) for k in (2, 0))
         pull = 2 * math.pi * (above - own - self.n * unit_sigma**2 / 2).exp() / self.radius**2
         chord = x0 - x
-        return pull.to(x.dtype) * (chord - _dot(chord, x) * x / self.radius**2)
+        return pull.to(x.dtype) * (chord - dot(chord, x) * x / self.radius**2)
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
         sigma = self.per_point(sigma, x0)
         centre = x0 / self.radius
         # Noise nearly along the normal leaves rounding behind, which a second pass removes.
-        tangent = noise - _dot(noise, centre) * centre
-        tangent = tangent - _dot(tangent, centre) * centre
-        length = _length(tangent)
-        heading = tangent / length.clamp(min=1e-20)
+        tangent = noise - dot(noise, centre) * centre
+        tangent = tangent - dot(tangent, centre) * centre
+        size = length(tangent)
+        heading = tangent / size
         sigma_top, length_top = sphere_series.table_limits(self.n)
-        unit_sigma = (sigma / self.radius).clamp(max=sigma_top).expand_as(length)
-        where = torch.cat([length / length_top, unit_sigma / sigma_top], -1)
+        unit_sigma = (sigma / self.radius).clamp(max=sigma_top).expand_as(size)
+        where = torch.cat([size / length_top, unit_sigma / sigma_top], -1)
         reach, slope = functional.grid_sample(
             self._table(x0),
             where.reshape(1, 1, -1, 2) * 2 - 1,
             padding_mode="border",
             align_corners=True,
-        ).reshape(2, *length.shape)
+        ).reshape(2, *size.shape)
         cos, sin = (reach * unit_sigma).cos(), (reach * unit_sigma).sin()
         x = self.radius * (cos * centre + sin * heading)
         return x, slope / sigma * (cos * heading - sin * centre)
@@ -85,6 +79,7 @@ class Sphere(Domain):
     """The n-sphere about the origin, in n + 1 coordinates: `Sphere(2)` is the globe."""
 
     name = "Sphere"
+    rejoins = True
 
     def __init__(self, n: int, radius: float = 1.0) -> None:
         n = require_count("the dimension of a Sphere", n)
@@ -98,27 +93,25 @@ class Sphere(Domain):
             layout=Directions((n + 1,), radius),
         )
         self.radius = radius
-        self._log_volume = log_volume
+        self.log_volume = log_volume
         self.heat_kernel = SphereKernel(n, self.radius)
 
-    @property
-    def log_volume(self) -> float:
-        return self._log_volume
-
     def project(self, x: Tensor) -> Tensor:
-        return x * (self.radius / _length(x))
+        return x * (self.radius * dot(x, x).rsqrt())
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
-        return v - _dot(x, v) / self.radius**2 * x
+        return v.addcmul(x, dot(x, v), value=-(self.radius**-2))
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
-        x = state.x
-        turn = _length(v) / (self.radius * math.pi)
-        # sin(a) / a and (1 - cos(a)) / a^2, in forms that are smooth at a = 0
-        sinc, bend = torch.sinc(turn), torch.sinc(turn / 2) ** 2 / 2
-        end = self.project((math.pi * turn).cos() * x + sinc * v)
-        tilt = (sinc * x + bend * v) / self.radius**2
-        velocity, *rest = (u - _dot(u, v) * tilt for u in (v, *carried))
+        x, speed = state.x, length(v)
+        half = speed * (0.5 / self.radius)
+        cos, stretch = half.cos(), half.sin() / speed
+        # The end and the change in each tangent both follow from the point halfway along.
+        middle = (x * cos).addcmul(v, stretch, value=self.radius)
+        end, tilt = self.project(x.addcmul(middle, cos, value=-2).neg()), middle * stretch
+        velocity, *rest = (
+            u.addcmul(tilt, dot(u, v), value=-2 / self.radius) for u in (v, *carried)
+        )
         return Moved(State(end), velocity, tuple(rest))
 
     def tangent_frame(self, state: State) -> Tensor:
@@ -136,9 +129,9 @@ class Sphere(Domain):
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         """The shortest velocity from `x` to `y`; at the antipode, one of the many."""
         x, y = torch.broadcast_tensors(x, y)
-        far = _dot(x, y) < 0
+        far = dot(x, y) < 0
         heading = self.to_tangent(x, torch.where(far, y + x, y - x))
-        opposite = far & (_length(heading) == 0)
+        opposite = far & ~heading.any(-1, keepdim=True)
         heading = torch.where(opposite, self.tangent_frame(State(x))[0], heading)
         return self.dist(x, y, keepdim=True) * functional.normalize(heading, dim=-1, eps=1e-30)
 

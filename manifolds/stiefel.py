@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Domain, require_count
+from .checks import require_count
+from .domain import Domain
 from .layout import Matrices
+from .rows import laid_out_like
+from .small import times
 from .sphere_series import log_area
 
 
@@ -17,21 +20,25 @@ def orthonormalise(x: Tensor) -> Tensor:
     On small matrices it is many times quicker than an SVD, whose gradient is NaN at the result.
     """
     identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
-    gram = x.mT @ x
+    given, gram = x, times(x.mT, x)
     top = gram.detach().abs().sum(-1, keepdim=True).amax(-2, keepdim=True)
     x, gram = x / top.sqrt(), gram / top
     for _ in range(60):
-        x = x @ (1.5 * identity - gram / 2)
-        if not ((gram - identity).abs() > torch.finfo(x.dtype).eps ** 0.5).any():
+        x = times(x, gram / -2 + 1.5 * identity)
+        if (
+            not x.numel()
+            or (gram - identity).abs().nan_to_num(0).amax() <= torch.finfo(x.dtype).eps ** 0.5
+        ):
             break
-        gram = x.mT @ x
-    return x
+        gram = times(x.mT, x)
+    return laid_out_like(x, given)
 
 
 class Stiefel(Domain):
     """n x p matrices with orthonormal columns, in the ambient metric."""
 
     name = "Stiefel"
+    rejoins = True
 
     def __init__(self, n: int, p: int) -> None:
         n, p = require_count("n", n), require_count("p", p)
@@ -41,25 +48,21 @@ class Stiefel(Domain):
                 "fall in two pieces, of which Rotations() is one"
             )
         spheres = sum(log_area(n - 1 - column) for column in range(p))
-        self._log_volume = spheres + p * (p - 1) / 4 * math.log(2)
+        self.log_volume = spheres + p * (p - 1) / 4 * math.log(2)
         super().__init__(
             (n, p),
             n * p - p * (p + 1) // 2,
-            math.exp(self._log_volume),
+            math.exp(self.log_volume),
             length_scale=(n - (p + 1) / 2) ** -0.5,
             layout=Matrices((n, p), "left", ": its columns are not orthonormal"),
         )
-
-    @property
-    def log_volume(self) -> float:
-        return self._log_volume
 
     def project(self, x: Tensor) -> Tensor:
         return orthonormalise(x)
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
-        overlap = x.mT @ v
-        return v - x @ (overlap + overlap.mT) / 2
+        overlap = times(x.mT, v)
+        return v.sub(times(x, overlap + overlap.mT), alpha=0.5)
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else None

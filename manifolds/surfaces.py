@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Domain, Moved, State, require_length
+from .checks import require_length
+from .domain import Domain, Moved, State
 from .survey import MOST_COORDINATES, Survey
 from .tracing import pull_back
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .rejection import first_accepted
 from .sphere_series import log_area
 
 MOST_COORDINATES = 6
@@ -66,15 +67,12 @@ class Survey:
             )
 
     def sample(self, n: int, generator: torch.Generator | None) -> Tensor:
-        device = generator.device if generator else None
-        found: list[Tensor] = []
-        count = 0
-        while not found or count < n:
-            trials = min(int(1.1 * (n - count) / self.hit_rate) + 64, _MOST_CELLS)
-            shape = (trials, self.centres.shape[1] + 1)
-            found.append(self._hits(torch.rand(shape, generator=generator, device=device)))
-            count += len(found[-1])
-        return torch.cat(found)[:n]
+        device, size = generator.device if generator else None, self.centres.shape[1] + 1
+        return first_accepted(
+            lambda trials: self._hits(torch.rand(trials, size, generator=generator, device=device)),
+            n,
+            self.hit_rate,
+        )
 
     def _hits(self, unit: Tensor) -> Tensor:
         """The first column chooses a cube, and the others a point in it."""

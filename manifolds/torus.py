@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .domain import Domain, Moved, State, require_count
+from .checks import require_count
+from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import Angles
 
 _SERIES_SWITCH = 1.5  # in sigma; both short series below are good to 1e-7 there
-_LAST_MODE = 4
 
 
 def wrap(angles: Tensor) -> Tensor:
@@ -22,60 +22,69 @@ def wrap(angles: Tensor) -> Tensor:
     return torch.where(wrapped >= math.pi, -wrapped, wrapped).clamp(-edge, edge)
 
 
+class WrappedNormal:
+    """At gaps in [-pi, pi]: a sum of images for small sigma, and of cosines for large."""
+
+    def __init__(self, gap: Tensor, sigma: Tensor) -> None:
+        self.gap, self.variance = gap, sigma**2
+        self.near = (sigma < _SERIES_SWITCH).to(gap.dtype)
+        # Each image's weight over the nearest one's; the floor keeps exp off its slow path.
+        rate = 2 * math.pi / self.variance
+        self.left, self.right = (
+            (-math.pi * rate).addcmul(gap, rate, value=side).clamp(min=-60).exp()
+            for side in (1, -1)
+        )
+        self.images = 1 + self.left + self.right
+
+        # 1 + 2 x the sum of exp(-k^2 sigma^2 / 2) cos(k gap) to k = 3, as a cubic in cos(gap).
+        decay = -self.variance.clamp(_SERIES_SWITCH**2, 60) / 2
+        first, second, third = ((decay * k**2).clamp(min=-60).exp() for k in (1, 2, 3))
+        self.terms, self.cos = (2 * first - 6 * third, 4 * second, 8 * third), gap.cos()
+        self.height = self._cubic(1 - 2 * second, *self.terms)
+
+    def log_density(self) -> Tensor:
+        gaussian = self.gap**2 / self.variance + (2 * math.pi * self.variance).log()
+        return (self.height / (2 * math.pi)).log().lerp(self.images.log() - gaussian / 2, self.near)
+
+    def score(self) -> Tensor:
+        pull = self.gap.addcdiv(self.left - self.right, self.images, value=-2 * math.pi)
+        rise = self._cubic(*(k * term for k, term in enumerate(self.terms, 1)))
+        return -(self.gap.sin() * rise / self.height).lerp(pull / self.variance, self.near)
+
+    def _cubic(self, *terms: Tensor) -> Tensor:
+        total = terms[-1]
+        for term in terms[-2::-1]:
+            total = term.addcmul(self.cos, total)
+        return total
+
+
 class WrappedNormalKernel(HeatKernel):
-    """A wrapped normal in each angle: a sum of images for small sigma, of cosines for large."""
+    """A wrapped normal in each angle."""
 
     def log_prob(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self.each_angle(wrap(x - x0), self.per_point(sigma, x))[0].sum(-1)
+        return WrappedNormal(wrap(x - x0), self.per_point(sigma, x)).log_density().sum(-1)
 
     def score(self, x: Tensor, x0: Tensor, sigma: Tensor | float) -> Tensor:
-        return self.each_angle(wrap(x - x0), self.per_point(sigma, x))[1]
+        return WrappedNormal(wrap(x - x0), self.per_point(sigma, x)).score()
 
     def perturb(self, x0: Tensor, sigma: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
         sigma = self.per_point(sigma, x0)
-        step = wrap(sigma * noise)
-        return wrap(x0 + step), self.each_angle(step, sigma)[1]
-
-    @staticmethod
-    def each_angle(gap: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
-        """Log density and score, at gaps in [-pi, pi]."""
-        variance = sigma**2
-        # Each image's weight over the nearest one's; the floor keeps exp off its slow path.
-        left, right = (
-            (-2 * math.pi * (math.pi + side * gap) / variance).clamp(min=-60).exp()
-            for side in (-1, 1)
-        )
-        images = 1 + left + right
-        near_log = images.log() - gap**2 / (2 * variance) - (2 * math.pi * variance).log() / 2
-        near_score = (2 * math.pi * (left - right) / images - gap) / variance
-
-        decay = -variance.clamp(_SERIES_SWITCH**2, 60) / 2
-        height, slope = torch.ones_like(near_log), torch.zeros_like(near_log)
-        for k in range(1, _LAST_MODE):
-            weight = 2 * (decay * k**2).clamp(min=-60).exp()
-            height = height + weight * (k * gap).cos()
-            slope = slope - k * weight * (k * gap).sin()
-        near = sigma < _SERIES_SWITCH
-        return (
-            torch.where(near, near_log, (height / (2 * math.pi)).log()),
-            torch.where(near, near_score, slope / height),
-        )
+        step = wrap(noise * sigma)
+        return wrap(x0 + step), WrappedNormal(step, sigma).score()
 
 
 class Torus(Domain):
     """`n` angles in radians. Data may lie in [-2 pi, 2 pi]; results lie in [-pi, pi)."""
 
     name = "Torus"
+    rejoins = True
 
     def __init__(self, n: int) -> None:
         n = require_count("the number of angles of a Torus", n)
         volume = math.prod([2 * math.pi] * n)
-        super().__init__((n,), n, volume, layout=Angles((n,)))
+        super().__init__((n,), n, volume, length_scale=1.0, layout=Angles((n,)))
+        self.log_volume = n * math.log(2 * math.pi)
         self.heat_kernel = WrappedNormalKernel()
-
-    @property
-    def log_volume(self) -> float:
-        return self.dim * math.log(2 * math.pi)
 
     def contains(self, x: Tensor, *, tolerance: float = 1e-4) -> Tensor:
         """True within one turn of zero: beyond that, the values are likely degrees."""

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .rows import laid_out_like
+
 Project = Callable[[Tensor], Tensor]
 ToTangent = Callable[[Tensor, Tensor], Tensor]
 
@@ -56,7 +58,7 @@ def trace(
         result[..., rows] = packed
         going = (left > 0).nonzero()[:, 0]
         if not len(going):
-            return [each.contiguous() for each in result.movedim(-1, 1)]
+            return [laid_out_like(each, x) for each in result.movedim(-1, 1)]
         packed, rows, left, share = (each[..., going] for each in (packed, rows, left, share))
         lost, most = lost[going], most[going]
         if (share < 1e-9 * left).any():

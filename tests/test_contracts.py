@@ -86,7 +86,7 @@ def test_nothing_exported_escapes_the_contracts():
 def planted(**methods):
     """The built-in sphere with no kernel to lean on, and some methods replaced."""
     domain = type("Planted", (gd.Sphere,), {"tangent_frame": gd.Domain.tangent_frame} | methods)(2)
-    domain.heat_kernel = None
+    domain.heat_kernel, domain.log_volume = None, methods.get("log_volume", domain.log_volume)
     return domain
 
 

@@ -12,7 +12,7 @@ import matplotlib.image
 import pytest
 import transformers
 import trimesh
-from truth import blobs, lopsided_sphere, lopsided_torus
+from truth import blobs, lopsided_sphere, lopsided_torus, seeded
 
 import geodiff as gd
 
@@ -76,6 +76,23 @@ def test_image_example_draws_its_picture(command, tmp_path, monkeypatch):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("features")
     run_example(command, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("command", "domain"),
+    [
+        ("demo", gd.Sphere(2)),
+        ("symmetric_spheres --shown 20", gd.Sphere(2)),
+        ("handed_points --shown 20", gd.Rotations()),
+        ("own_region --pixels 100", gd.Ball(2, 0.2, centre=[-0.4, 0])),
+    ],
+)
+def test_example_takes_a_file(command, domain, folder, monkeypatch):
+    gd.write_points("own.csv", domain.sample_uniform(50, generator=seeded()), domain)
+    fitted, fit = [], gd.fit
+    monkeypatch.setattr(gd, "fit", lambda m, x, **_: fitted.append(len(x)) or fit(m, x, steps=2))
+    run_example(f"{command} --file own.csv", folder, monkeypatch)
+    assert {*fitted} in ({50}, {40})
 
 
 def test_the_stand_ins_are_pictures_that_vary():

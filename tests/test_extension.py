@@ -8,8 +8,8 @@ from toys import GaussianBridge, Interval, StretchedCircle, TwoChartCircle
 from truth import field_of, kl, lopsided_plane, quick_fit, run_sampler, seeded
 
 import geodiff as gd
+from geodiff.noise import Noise
 from geodiff.sampling import as_sampler, log_likelihood
-from geodiff.tensors import Noise
 
 # On each toy, cos(phase) is the slowest mode, and the phase runs at `rate` along the arc length.
 TOYS = pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def one_mode(domain, phase, rate):
 
 
 @TOYS
-@pytest.mark.parametrize("sampler", ["euler", "heun", "rk4", "sde", "langevin"])
+@pytest.mark.parametrize("sampler", ["euler", "heun", "adams", "rk4", "sde", "langevin"])
 def test_samplers_on_toys(domain, phase, rate, sampler):
     sde, log_density = one_mode(domain, phase, rate)
     process, steps = sde.on(domain), 2 * as_sampler(sampler).steps_per_decade
@@ -125,3 +125,15 @@ def test_a_process_that_misses_its_prior_is_refused():
     model = gd.ScoreModel(gd.Euclidean(2), sde=ornstein_uhlenbeck(duration=0.1))
     with pytest.raises(ValueError, match="has not carried this data to its prior"):
         model.calibrate(lopsided_plane().sample(100, seed=0))
+
+
+def test_a_domain_with_a_kernel_of_its_own_is_measured_too():
+    class Ring(gd.Domain):
+        def __init__(self):
+            super().__init__((2,), 1, 200 * math.pi)
+            self.heat_kernel = gd.Sphere(1, 100).heat_kernel
+
+        def project(self, x):
+            return 100 * x / x.norm(dim=-1, keepdim=True)
+
+    assert gd.ScoreModel(Ring()).sigma_range[1] == pytest.approx(400, rel=0.1)

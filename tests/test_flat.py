@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import geodiff as gd
+from geodiff.noise import Noise
 from geodiff.sampling import DDIM, DDPM, Hybrid, Multistep
-from geodiff.tensors import Noise
 
 SPREAD = 0.6
 

@@ -93,3 +93,37 @@ def test_confined_samples_stay_in_a_region_that_the_model_never_saw():
 def test_bad_guidance_is_named(guidance, message):
     with pytest.raises((TypeError, ValueError), match=message):
         normal_model().sample(3, guidance=guidance)
+
+
+@pytest.fixture(scope="module")
+def two_clumps():
+    """Three parts of class 0 on the left, and one of class 1 on the right. Only the prior knows."""
+    labels = (torch.arange(2000) % 4 == 0).long()
+    data = 0.08 * torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
+    data[:, 0] += labels - 0.5
+    model = gd.ScoreModel(gd.Ball(2), condition=gd.Classes(2, dropout=0.1), network={"width": 8})
+    model.calibrate(data, condition=labels)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("guidance", "share"),
+    [
+        (1.0, 1),
+        (0.0, 1 / 4),
+        ([0.0, Cost(lambda x: -math.log(3) * (20 * x[:, 0]).sigmoid())], 1 / 2),
+        ([0.0, Constraint(lambda x: -x[:, 0])], 1),
+    ],
+)
+def test_guidance_sets_the_shares_of_a_prior_that_follows_the_data(two_clumps, guidance, share):
+    assert two_clumps.sde.follows_data
+    x = two_clumps.sample(1000, condition=1, guidance=guidance, steps=4, seed=0)
+    assert float((x[:, 0] > 0.2).float().mean()) == pytest.approx(share, abs=0.045)
+
+
+def test_a_file_with_no_pooled_table_opens(two_clumps, tmp_path):
+    state = two_clumps.state_dict()
+    state["sde.prior.heights"] = state["sde.prior.heights"][:2]
+    gd.storage.write(tmp_path / "model", two_clumps.parts(), state)
+    draws = [m.sample(20, condition=1, seed=0) for m in (two_clumps, gd.load(tmp_path / "model"))]
+    assert torch.equal(*draws)

@@ -13,8 +13,8 @@ import geodiff as gd
 
 ROOT = Path(__file__).parent.parent
 FLOORS = [
-    "manifolds groups",
-    "tensors team guard storage",
+    "manifolds groups extras",
+    "tensors noise team guard storage",
     "calculus summary",
     "sde conditions units",
     "nn",
@@ -102,7 +102,7 @@ LOSSES = {
     "constrained": gd.ConstrainedScoreMatching,
     "Dice": gd.DiceScoreMatching,
 }
-SAMPLERS = ["rk4", "heun", "euler", "sde", "langevin"]
+SAMPLERS = ["rk4", "adams", "heun", "euler", "sde", "langevin"]
 DENOISING = ["ddim", "ddpm", "multistep", "multistep_sde", "hybrid"]
 
 
@@ -140,5 +140,5 @@ def test_each_combination_works_or_is_refused_as_the_manual_says(name):
                 with pytest.raises(ValueError, match="needs Gaussian noise"):
                     model.sample(2, sampler=sampler)
     listed = ", ".join(groups[1:]) or "none", ", ".join(k for k in LOSSES if k in losses)
-    row = f"| `{name}` | {listed[0]} | {listed[1]} | {'all ten' if denoises else 'the five'} |"
+    row = f"| `{name}` | {listed[0]} | {listed[1]} | {'all' if denoises else 'the six'} |"
     assert row in (ROOT / "docs" / "choosing.md").read_text().splitlines()

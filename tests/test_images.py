@@ -249,3 +249,19 @@ def test_measures_of_pairs():
         gd.metrics.dice(masks / 255, masks / 255)
     with pytest.raises(ValueError, match="one shape"):
         gd.metrics.l1(truth[:1], truth)
+
+
+def test_every_image_is_either_trained_on_or_held_out():
+    model, images = gd.ScoreModel(gd.Euclidean(1, 4, 4)), torch.rand(1000, 1, 4, 4)
+    train, held_out = split(model, as_training_rows(model, "data", images), 0.5, seed=0)
+    assert (len(train), len(held_out)) == (744, 256)
+
+
+def test_pages_of_another_size_are_refused_unless_they_are_thumbnails(tmp_path):
+    for name, kind in (("thumbnail.tif", 1), ("pages.tif", 0)):
+        with tifffile.TiffWriter(tmp_path / name) as file:
+            file.write(np.zeros((9, 8), np.uint8))
+            file.write(np.zeros((7, 5), np.uint8), subfiletype=kind)
+    assert gd.images.read_images(tmp_path / "thumbnail.tif").shape == (1, 1, 9, 8)
+    with pytest.raises(ValueError, match="pages differ"):
+        gd.images.read_images(tmp_path / "pages.tif")

@@ -143,3 +143,12 @@ def test_gaussian_sums(summed):
     rates = torch.tensor([-0.1, -1, -30])
     expected = (torch.cdist(x.double(), y.double())[..., None] ** 2 * rates).exp().sum()
     assert summed(x, y, rates) == pytest.approx(float(expected), rel=1e-6)
+
+
+def test_a_mesh_keeps_its_tolerance_within_another_domain():
+    mesh = icosphere(1)
+    x = 1.005 * mesh.vertices[mesh.vertices[:, 2] > 0.5].float()
+    assert gd.Constrained(mesh, lambda x: -x[:, 2]).contains(x).all()
+    product = gd.Product(mesh, gd.Euclidean(1))
+    assert product.contains(product.join(x, [0.0])).all()
+    assert not product.contains(product.join(x, [0.0]), tolerance=1e-4).any()

@@ -8,8 +8,8 @@ from torch import nn
 from truth import lopsided_sphere, quick_fit, shaken
 
 import geodiff as gd
+from geodiff.noise import Noise
 from geodiff.sampling import Dynamics, as_sampler, integrate
-from geodiff.tensors import Noise
 
 DATA = lopsided_sphere().sample(20, seed=0)
 

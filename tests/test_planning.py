@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from kinds import same_weights
 from test_scenes import ROOM, shapely_distance
 
 import geodiff as gd
@@ -141,3 +142,30 @@ def test_a_ball_plans_in_space():
     planner, ends = Planner(scene.fixed), scene.sample_free(2, clearance=0.1, seed=3)
     planner.fit(steps=10, progress=False)
     assert planner.plan(*ends, 16, scene=scene, seed=0).valid.sum() >= 15
+
+
+def test_demonstrations_are_held_out_only_as_asked():
+    paths, options = demonstrate(SCENE, 12, seed=0), {"steps": 1, "progress": False}
+    for validation, judged in ((0, False), (0.1, True), (paths[:2], True)):
+        planner = Planner(SCENE, network={"width": 8})
+        assert bool(planner.fit(paths, validation=validation, **options).validation_loss) == judged
+    with pytest.raises(ValueError, match="no weights"):
+        planner.fit(paths, weights=torch.ones(12))
+
+
+def test_a_planner_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(gd.planning.planner, "_DEMONSTRATIONS", 500)
+    whole, broken, resumed = (Planner(SCENE, network={"width": 8}) for _ in range(3))
+    options = {"steps": 60, "batch_size": 16, "progress": False}
+
+    def fail(history):
+        if history.steps[-1] > 30:
+            raise InterruptedError
+
+    whole.fit(checkpoint=tmp_path / "whole", **options)
+    with pytest.raises(InterruptedError):
+        broken.fit(checkpoint=gd.Checkpoint(tmp_path, every=0), callback=fail, **options)
+    seen = []
+    resumed.fit(checkpoint=tmp_path, callback=lambda h: seen.append(h.steps[-1]), **options)
+    assert seen[0] > 30
+    assert same_weights(whole.model, resumed.model)

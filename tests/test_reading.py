@@ -175,3 +175,30 @@ def test_a_products_flat_factor_keeps_its_digits(tmp_path):
     domain = gd.Product(gd.Euclidean(1), gd.Torus(1))
     gd.write_points(tmp_path / "a.csv", domain.join([[5e6 + 0.125], [5e6 + 1]], [0.1]), domain)
     assert gd.read_points(tmp_path / "a.csv", domain)[0, 0] == 5e6 + 0.125
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lat,NS,lon,EW\n-33.5,S,-70,W\n10,N,20,E",
+        "lat,NS,lon,EW\n33.5,South,70,West\n10,North,20,East",
+        "Latitude(s),Longitude(s)\n-33.5,-70\n10,20",
+        "Ship's latitude,Ship's longitude\n-33.5,-70\n10,20",
+        "s_lat,w_lon\n-33.5,-70\n10,20",
+        "south latitude,lon_W\n33.5,70\n-10,-20",
+    ],
+)
+def test_hemispheres_are_read_once_and_only_where_they_are_meant(text, tmp_path):
+    (tmp_path / "plain.csv").write_text("lat,lon\n-33.5,-70\n10,20")
+    (tmp_path / "own.csv").write_text(text)
+    found = [gd.read_points(tmp_path / name, gd.Sphere(2)) for name in ("own.csv", "plain.csv")]
+    assert torch.equal(*found)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("12,,5", "line 3.*north or south"), ("-12,N,5", "line 3.*marked north")]
+)
+def test_an_unclear_hemisphere_is_named(row, message, tmp_path):
+    (tmp_path / "own.csv").write_text(f"lat,NS,lon\n33.5,S,70\n{row}\n10,N,20")
+    with pytest.raises(ValueError, match=message):
+        gd.read_points(tmp_path / "own.csv", gd.Sphere(2))

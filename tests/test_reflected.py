@@ -28,7 +28,7 @@ def radius(x):
 )
 def test_a_wild_network_cannot_leave_or_pile_up_on_the_walls(build, inside):
     model = shaken(gd.ScoreModel(build()))
-    for sampler in ("euler", "heun", "rk4", "sde", "langevin"):
+    for sampler in ("euler", "heun", "adams", "rk4", "sde", "langevin"):
         x = model.sample(1000, sampler=sampler, steps=5, seed=0)
         assert x.dtype == torch.float32
         assert inside(x.double()).all()

@@ -9,7 +9,7 @@ from truth import fibonacci_sphere, kl, lopsided_sphere, quick_fit, seeded, tota
 
 import geodiff as gd
 from geodiff.data.distributions import KernelMixture
-from geodiff.tensors import Noise
+from geodiff.noise import Noise
 
 
 def test_the_walks_target_is_the_score_on_average():

@@ -9,10 +9,10 @@ from scipy import optimize
 from truth import field_of, lopsided_plane, lopsided_sphere, lopsided_torus, run_sampler, seeded
 
 import geodiff as gd
+from geodiff.noise import Noise
 from geodiff.sampling import Dynamics, as_sampler, integrate, log_likelihood
-from geodiff.tensors import Noise
 
-ODE_SAMPLERS = ["euler", "heun", "rk4"]
+ODE_SAMPLERS = ["euler", "heun", "adams", "rk4"]
 
 
 def blurred(mixture):
@@ -46,9 +46,13 @@ def test_ode_order_against_the_closed_form(name, kind):
     assert observed_order(errors) == pytest.approx(as_sampler(name).order, abs=0.15)
 
 
+class SphereOfGeodesics(gd.Sphere):
+    rejoins = False
+
+
 @pytest.mark.parametrize("name", ODE_SAMPLERS)
-def test_ode_order_survives_curvature(name):
-    domain = gd.Sphere(2)
+@pytest.mark.parametrize("domain", [gd.Sphere(2), SphereOfGeodesics(2), gd.Rotations()], ids=repr)
+def test_ode_order_survives_curvature(name, domain):
     process = gd.Brownian(0.3, 1.5).on(domain).double()
     spin = torch.tensor([0.3, -1.0, 2.0]).double()
 

@@ -168,3 +168,12 @@ def test_pixels_turn_alike_by_index_and_by_flips():
     group, x = gd.Dihedral(4), torch.arange(9).view(1, 3, 3)
     by_flips = torch.stack([gd.groups.action.turn_pixels(x, g) for g in group.matrices])
     assert torch.equal(by_flips, gd.groups.PixelAction(group, 3, 3).orbit(x))
+
+
+def test_a_factor_that_does_not_turn_leaves_something_to_learn():
+    domain = gd.Product(gd.Sphere(2), gd.Torus(1))
+    model = gd.ScoreModel(domain, symmetry=gd.SO3(factor=0), network={"width": 8})
+    x = domain.sample_uniform(500, generator=seeded())
+    x[:, 3] = 1 + x[:, 3] / 10
+    gd.fit(model, x, steps=60, batch_size=128, progress=False)
+    assert (model.sample(200, seed=0)[:, 3] - 1).cos().mean() > 0.7

@@ -5,8 +5,8 @@ import math
 import torch
 
 import geodiff as gd
+from geodiff.noise import Noise
 from geodiff.sampling import Dynamics, as_sampler, integrate
-from geodiff.tensors import Noise
 
 
 def seeded(seed=0):

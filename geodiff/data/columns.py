@@ -1,6 +1,7 @@
 """Which columns of a table hold a domain's points, going by their names."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,15 +45,21 @@ def choose_columns(table: Table, domain: Domain, columns: Columns | None) -> lis
     return found
 
 
-def hemisphere_signs(table: Table, place: int, letters: str) -> np.ndarray:
-    """-1 where the column's name, or a letter in the next column, says south or west."""
+def with_hemispheres(table: Table, place: int, values: np.ndarray, letters: str) -> np.ndarray:
+    """The values, negative where the next column or their own column's name says south or west."""
+    positive, negative = ([letter, _COMPASS[letter]] for letter in letters)
     if place + 1 < table.width:
         beside = np.char.lower(table.cells(place + 1))
-        if np.isin(beside, list(letters)).all():
-            return np.where(beside == letters[1], -1.0, 1.0)
-    name = set(words(table.names[place]))
-    positive, negative = (bool(name & {letter, _COMPASS[letter]}) for letter in letters)
-    return np.array(-1.0 if negative and not positive else 1.0)
+        far, marked = np.isin(beside, negative), np.isin(beside, positive + negative)
+        if far.any() and 2 * marked.sum() >= np.count_nonzero(beside):
+            problem = f"is not {_COMPASS[letters[0]]} or {_COMPASS[letters[1]]}, as other rows are"
+            table.require(marked | (values == 0), place + 1, problem)
+            table.require(far | (values >= 0), place, f"is negative, but marked {positive[1]}")
+            return np.where(far, -abs(values), values)
+    # The s of "latitude(s)" or "ship's latitude" is no hemisphere, and nor is that of "s_lat".
+    named = words(re.sub(r"\(s\)|['\N{RIGHT SINGLE QUOTATION MARK}]s\b", "", table.names[place]))
+    said = {*named[1:], *(word for word in named[:1] if len(word) > 1)}
+    return -values if said & {*negative} and not said & {*positive} else values
 
 
 def _named(table: Table, aliases: set[str]) -> list[int]:

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from ..groups import Cyclic, Dihedral, SymmetryGroup
 from ..manifolds import Annulus, Domain, Mesh, Sphere
-from ..manifolds.domain import require_count
-from ..tensors import Noise, as_points, as_rows, as_tensor
+from ..manifolds.checks import require_count
+from ..manifolds.rejection import first_accepted
+from ..noise import Noise
+from ..tensors import as_points, as_rows, as_tensor
 from .geography import from_lat_lon, to_lat_lon
 
 
@@ -153,12 +155,11 @@ class _TwoLevel(Distribution):
         return self._height(x).log() - math.log(self._mass)
 
     def _draw(self, n: int, noise: Noise) -> Tensor:
-        kept, count = [], 0
-        while count < n:
-            x = self.domain.sample_uniform(2**16, generator=noise.generator)
-            kept.append(x[noise.uniform(len(x)) < self._height(x)])
-            count += len(kept[-1])
-        return torch.cat(kept)[:n]
+        def accepted(trials: int) -> Tensor:
+            x = self.domain.sample_uniform(trials, generator=noise.generator)
+            return x[noise.uniform(trials) < self._height(x)]
+
+        return first_accepted(accepted, n, self._mass / self.domain.volume)
 
 
 class DottedSphere(_TwoLevel):

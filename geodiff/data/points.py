@@ -14,7 +14,7 @@ from ..manifolds.layout import mask_of
 from ..manifolds.torus import wrap
 from ..storage import PathLike, replacing
 from ..tensors import as_points, as_rows, exact_dtype, require_rows
-from .columns import DEGREES, RADIANS, Columns, choose_columns, hemisphere_signs
+from .columns import DEGREES, RADIANS, Columns, choose_columns, with_hemispheres
 from .geography import from_lat_lon, is_globe, radius_of, to_lat_lon
 from .table import Table, words
 
@@ -180,9 +180,8 @@ def _on_globe(
             require_rows(good, values[:, column], str(path), problem)
         else:
             table.require(good.numpy(), places[column], problem)
-            values[:, column] *= torch.from_numpy(
-                hemisphere_signs(table, places[column], "ns" if column == 0 else "ew")
-            )
+            own, letters = values[:, column].numpy(), ("ns", "ew")[column]
+            own[:] = with_hemispheres(table, places[column], own, letters)
     return from_lat_lon(*(values.deg2rad() if in_degrees else values).T)
 
 

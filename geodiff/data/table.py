@@ -11,6 +11,7 @@ from pathlib import Path
 import charset_normalizer
 import numpy as np
 
+from ..manifolds.checks import require_size
 from . import delimited
 from .delimited import SAMPLE_ROWS, Row, is_comment, number
 
@@ -47,11 +48,7 @@ class Table:
     @classmethod
     def read(cls, path: Path, header: bool | None = None) -> "Table":
         """`header` settles whether a first row of numbers names the columns."""
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(
-                f"{path} is larger than the {_MOST_BYTES >> 20} MB that a text table may take; "
-                "save it as .npy, or split it"
-            )
+        require_size(path, _MOST_BYTES, "a text table", "; save it as .npy, or split it")
         found = charset_normalizer.from_bytes(
             path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS
         )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from ..tensors import as_tensor
 
 _ITEMS = 2**18  # so many that few runs meet one twice

@@ -1,6 +1,5 @@
 """One file's pictures, as (pictures, channels, height, width). White is 1 in 8 and 16 bit files."""
 
-import importlib
 import math
 import re
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
+
+from ..extras import optional
 
 _PICTURES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
 SUFFIXES = (*_PICTURES, ".npy", ".dcm", ".nii", ".nii.gz")
@@ -122,6 +123,9 @@ def _read_tiff(path: Path) -> np.ndarray:
         if colouring not in ("MINISBLACK", "MINISWHITE", "RGB") or page.tags.valueof(274, 1) != 1:
             return _read_picture(path)  # a palette, inks or a turned camera
         alike = [each for each in file.series if each.shape == main.shape]
+        others = [each for each in file.series if each.shape != main.shape and _is_page(each)]
+        if others:
+            raise ValueError(f"its pages differ in shape: {main.shape} and {others[0].shape}")
         _require_fits((len(alike), *main.shape))
         array = np.stack([each.asarray() for each in alike])
     channels = [1 + main.axes.index(axis) for axis in "CS" if axis in main.axes]
@@ -132,9 +136,14 @@ def _read_tiff(path: Path) -> np.ndarray:
     return 1 - planes if colouring == "MINISWHITE" else planes
 
 
+def _is_page(series: Any) -> bool:
+    """Whether it is data, and not a thumbnail or a slide's label."""
+    return series.kind in ("generic", "shaped") and not series.keyframe.is_reduced
+
+
 def _read_nifti(path: Path) -> np.ndarray:
     """Axial slices from the feet up, with the front at the top, in the scan's own units."""
-    nibabel = _medical("nibabel")
+    nibabel = optional("nibabel", "medical")
     scan = nibabel.load(path)
     _require_fits(scan.shape)
     scan = nibabel.funcs.squeeze_image(scan)
@@ -146,14 +155,7 @@ def _read_nifti(path: Path) -> np.ndarray:
 
 def _read_dicom(path: Path) -> np.ndarray:
     """In the modality's own units, such as Hounsfield's."""
-    pydicom = _medical("pydicom")
+    pydicom = optional("pydicom", "medical")
     scan = pydicom.dcmread(path)
     values = pydicom.pixels.apply_modality_lut(scan.pixel_array, scan).astype(np.float32)
     return from_array(values.reshape(-1, scan.Rows, scan.Columns, scan.SamplesPerPixel), True)
-
-
-def _medical(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ImportError(f"this file needs {name}: install geodiff's extra [medical]") from error

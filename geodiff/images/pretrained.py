@@ -5,10 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from ..conditions import Classes
+from ..extras import optional
 from ..groups import SymmetryGroup
 from ..manifolds import Euclidean
 from ..model import ScoreModel
-from ..nn.pretrained import DiffusersDenoiser, import_diffusers
+from ..nn.pretrained import DiffusersDenoiser
 from ..sde import Schedule, VariancePreserving
 
 _SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
@@ -24,7 +25,7 @@ def from_diffusers(source: Any, *, symmetry: SymmetryGroup | None = None) -> Sco
         symmetry: A group to average over, which makes it equivariant with no training.
     """
     if isinstance(source, str | os.PathLike):
-        source = import_diffusers().DiffusionPipeline.from_pretrained(source)
+        source = optional("diffusers", "pretrained").DiffusionPipeline.from_pretrained(source)
     unet, config = source.unet.config, source.scheduler.config
     unsupported = {
         "its beta_schedule": config.get("beta_schedule") not in _SCHEDULES,

@@ -85,7 +85,7 @@ def translate(
         )
     (height, width), group = sources.shape[-2:], model.symmetry if model.way.exact else None
     if group is not None and height != width:
-        swaps = group.matrices[:, 0, 0].abs() < 0.5
+        swaps = group.swaps_axes
         if swaps.any() and height > width:  # lay it on its side, by an element of the group
             g = group.matrices[swaps][0]
             turned = translate(model, turn_pixels(sources, g), n, overlap=overlap, **options)

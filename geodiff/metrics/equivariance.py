@@ -6,8 +6,9 @@ import torch
 
 from ..groups import SymmetryGroup
 from ..model import ScoreModel
+from ..noise import Noise
 from ..symmetry import Frames, action_on
-from ..tensors import Noise, evaluating
+from ..tensors import evaluating
 
 
 def equivariance_error(

@@ -1,14 +1,14 @@
 """Pretrained networks that turn images into the features that a Frechet distance compares."""
 
-import importlib
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from ..extras import optional
 
 Extractor = Callable[[Tensor], Tensor]
 """From (rows, channels, height, width) images between 0 and 1, to (rows, features)."""
@@ -32,7 +32,7 @@ def extractor(name: str | os.PathLike[str], *, size: int | None = None) -> Extra
     """
     source = _NAMED.get(str(name), str(name))
     through_timm = source.startswith("timm/")
-    library = _import("timm" if through_timm else "transformers")
+    library = optional("timm", "timm") if through_timm else optional("transformers", "pretrained")
     if through_timm:
         network = library.create_model(f"hf-hub:{source}", pretrained=True, num_classes=0).eval()
     else:
@@ -49,13 +49,3 @@ def extractor(name: str | os.PathLike[str], *, size: int | None = None) -> Extra
         return output if through_timm else output.pooler_output.flatten(1)
 
     return features
-
-
-def _import(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        extra = "timm" if name == "timm" else "pretrained"
-        raise ImportError(
-            f"this extractor needs {name}: install geodiff's extra [{extra}]"
-        ) from error

@@ -39,8 +39,7 @@ def invariance_frechet(
 ) -> float:
     """Inv-FID: the largest distance between the samples and the same samples turned."""
     turned = _features(samples, "samples", extractor, symmetry)
-    identity = (symmetry.matrices - torch.eye(2)).flatten(1).norm(dim=1).argmin()
-    return max(frechet_of_features(turned[identity], each) for each in turned)
+    return max(frechet_of_features(turned[symmetry.identity], each) for each in turned)
 
 
 def frechet_of_features(first: Any, second: Any) -> float:

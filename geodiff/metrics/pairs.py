@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
+from ..extras import optional
 from ..tensors import as_rows, as_tensor
 
 
@@ -16,14 +17,14 @@ def l1(images: Any, truth: Any) -> float:
 
 def psnr(images: Any, truth: Any, *, span: float = 1.0) -> float:
     """The peak signal-to-noise ratio in decibels, where `span` is from black to white."""
-    measure = _skimage().peak_signal_noise_ratio
+    measure = optional("skimage.metrics", "metrics").peak_signal_noise_ratio
     pairs = zip(*_paired(images, truth), strict=True)
     return float(np.mean([measure(true, image, data_range=span) for image, true in pairs]))
 
 
 def ssim(images: Any, truth: Any, *, span: float = 1.0) -> float:
     """Structural similarity, with the Gaussian window of Wang et al. (2004)."""
-    measure = _skimage().structural_similarity
+    measure = optional("skimage.metrics", "metrics").structural_similarity
     options = {"channel_axis": 0, "gaussian_weights": True, "use_sample_covariance": False}
     pairs = zip(*_paired(images, truth), strict=True)
     return float(np.mean([measure(*pair, data_range=span, **options) for pair in pairs]))
@@ -51,11 +52,3 @@ def _paired(images: Any, truth: Any) -> tuple[np.ndarray, np.ndarray]:
         for each in ((images, truth.shape[-3:], "images"), (truth, truth.shape[-3:], "truth"))
     )
     return first, second
-
-
-def _skimage() -> Any:
-    try:
-        from skimage import metrics
-    except ImportError as error:
-        raise ImportError("this needs scikit-image: install geodiff's extra [metrics]") from error
-    return metrics

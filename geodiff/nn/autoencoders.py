@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from .layers import GroupConv
 from .pretrained import from_diffusers, plain_config
 

@@ -16,11 +16,14 @@ class Network(nn.Module):
         group: One under which the network is equivariant, whatever its weights.
         self_conditioning: Whether it takes `estimate=`, an earlier guess at the clean point.
         learning_rate: The default of `fit`.
+        takes_rows_last: Whether points may come with their rows last in memory, which is quicker
+            for a few coordinates, but which `view` may refuse.
     """
 
     group: SymmetryGroup | None = None
     self_conditioning = False
     learning_rate = 0.01
+    takes_rows_last = False
 
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         """Take any scale from the training points."""

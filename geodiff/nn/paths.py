@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.functional import silu
 
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from ..summary import Summary
 from ..tensors import full_precision
 from .denoiser import Denoiser
@@ -30,7 +30,6 @@ class PathNetwork(Network):
     variances: Tensor
     frequencies: Tensor
     placement: Tensor
-    learning_rate = 0.01
 
     def __init__(
         self, size: int, joints: int, *, width: int = 128, depth: int = 3, probes: int = 20

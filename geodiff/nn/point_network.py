@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from ..manifolds import Angles, Domain, FreeVectors
-from ..manifolds.domain import require_count
-from ..manifolds.layout import each_coordinate
-from ..manifolds.torus import WrappedNormalKernel, wrap
+from ..manifolds import Domain
+from ..manifolds.checks import require_count
+from ..manifolds.layout import kinds_of
+from ..manifolds.torus import WrappedNormal, wrap
 from ..summary import Summary
 from .features import SHARP_FADE, SMOOTH_FADE, FourierFeatures, GridFeatures
 from .layers import NOISE_WAVES, linear, noise_waves
@@ -44,6 +44,7 @@ class PointNetwork(Network):
         wrapped_start: Whether each angle starts with the score of its best wrapped normal.
     """
 
+    takes_rows_last = True
     centre: Tensor
     spreads: Tensor
     free: Tensor
@@ -112,9 +113,7 @@ class PointNetwork(Network):
     @classmethod
     def for_domain(cls, domain: Domain, condition_size: int = 0, **settings: Any) -> "PointNetwork":
         """The default for `domain`, with any of the constructor's settings changed."""
-        size = math.prod(domain.shape)
-        names = {Angles: "angles", FreeVectors: "free"}
-        kinds = [names.get(type(leaf), "bounded") for leaf in each_coordinate(domain.layout)]
+        size, kinds = math.prod(domain.shape), kinds_of(domain.layout)
         coordinates = kinds if len({*kinds}) > 1 else kinds[0]
         defaults: dict[str, Any] = {"frequencies": 8} if size > 3 else {}
         if size <= 3 and not condition_size and kinds.count("angles") in (0, size):
@@ -164,7 +163,7 @@ class PointNetwork(Network):
             pull = gaussian.where(self.free, pull)
         output = vector + pull * sigma / width
         if self.wrapped_start:
-            score = WrappedNormalKernel.each_angle(wrap(turns), width[self.angles])[1]
+            score = WrappedNormal(wrap(turns), width[self.angles]).score()
             # Brownian motion damps the output by exp(-sigma^2 / 4), but this part is exact.
             undamped = sigma * (sigma.clamp(max=4) ** 2 / 4).exp()
             output = output.index_add(0, self.angles, score * undamped)

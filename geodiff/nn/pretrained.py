@@ -6,21 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..extras import optional
 from ..sde import Schedule
 from .denoiser import Denoiser
 
 
-def import_diffusers() -> Any:
-    try:
-        import diffusers
-    except ImportError as error:
-        raise ImportError("this needs diffusers: install geodiff's extra [pretrained]") from error
-    return diffusers
-
-
 def from_diffusers(kind: str, source: Any, options: dict[str, Any]) -> Any:
     """A network of this class: by name or folder, from its configuration, or as it is."""
-    builder = getattr(import_diffusers(), kind)
+    builder = getattr(optional("diffusers", "pretrained"), kind)
     if isinstance(source, str | os.PathLike):
         return builder.from_pretrained(source, **options)
     if isinstance(source, dict):

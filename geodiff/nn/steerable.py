@@ -76,9 +76,8 @@ class SteerableUNet(UNet):
         for name, layer in self.named_modules():
             if isinstance(layer, _SteerableConv):
                 assert self.group is not None
-                identity = int((self.group.matrices - torch.eye(2)).flatten(1).norm(dim=1).argmin())
                 step = layer.field_sizes[1]
-                state[f"{name}.weight"] = layer.kernel()[identity % step :: step]
+                state[f"{name}.weight"] = layer.kernel()[self.group.identity % step :: step]
         plain = UNet(**self.settings()).to(self.spread)
         plain.load_state_dict(state)
         return plain.train(self.training)

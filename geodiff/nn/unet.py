@@ -12,7 +12,7 @@ from torch.nn.functional import silu
 
 from ..groups import PixelAction, SymmetryGroup
 from ..manifolds import Domain
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from ..summary import Summary
 from ..tensors import per_row
 from .denoiser import Denoiser

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from ..groups import SO2, SO3, SymmetryGroup
-from ..manifolds import Angles, Domain, FreeVectors
-from ..manifolds.domain import require_count
-from ..manifolds.layout import mask_of
+from ..manifolds import Domain
+from ..manifolds.checks import require_count
+from ..manifolds.layout import kinds_of
 from ..summary import Summary
 from .features import FourierFeatures
 from .layers import NOISE_WAVES, drawn, linear, noise_waves
@@ -96,14 +96,9 @@ class VectorNetwork(Network):
         cls, domain: Domain, group: SymmetryGroup, vectors: Tensor, **settings: Any
     ) -> Self:
         """The default for these `vectors` of `domain`, with any settings changed."""
-        free, angles = (mask_of(domain.layout, kind).tolist() for kind in (FreeVectors, Angles))
-        kinds = [
-            "free" if flat else "angles" if angle else "bounded"
-            for flat, angle in zip(free, angles, strict=True)
-        ]
         about_axis = isinstance(group, SO2) and vectors.shape[1] == 3
         axis = (group.axis or [0.0, 0.0, 1.0]) if about_axis else None
-        return cls(vectors.tolist(), kinds, axis=axis, **settings)
+        return cls(vectors.tolist(), kinds_of(domain.layout), axis=axis, **settings)
 
     def respects(self, group: SymmetryGroup) -> bool:
         own, upright = self._settings["axis"], [0.0, 0.0, 1.0]

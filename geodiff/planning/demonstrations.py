@@ -8,8 +8,9 @@ import torch
 from scipy import sparse, spatial
 from torch import Tensor
 
-from ..manifolds.domain import require_count
-from ..tensors import Noise, as_rows
+from ..manifolds.checks import require_count
+from ..noise import Noise
+from ..tensors import as_rows
 from .curves import at_shares
 from .scene import Scene
 

@@ -1,5 +1,6 @@
 """`Planner`: a score model of paths, given their ends, and guided round a scene's obstacles."""
 
+import numbers
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,35 +13,30 @@ from torch import Tensor, nn
 from .. import storage
 from ..conditions import Vector
 from ..manifolds import Euclidean
-from ..manifolds.domain import require_count, require_length
+from ..manifolds.checks import require_count, require_length
 from ..model import ScoreModel
 from ..nn import PathNetwork, TemporalUNet
+from ..noise import Noise
 from ..sampling import Confine, Cost, EulerMaruyama, Guidance
 from ..sde import Brownian, RandomWalk, VarianceExploding
 from ..team import launched_team
-from ..tensors import Noise, as_rows
+from ..tensors import as_rows
 from ..training import History, fit
 from . import costs
 from .avoidance import Avoidance, Renewing
-from .curves import Knots, SineModes, rest_to_rest, velocities
+from .curves import rest_to_rest, velocities
 from .demonstrations import as_demonstrations, demonstrate, with_pieces
+from .methods import METHODS
 from .plans import Plans
 from .repeated import Repeated
 from .scene import Scene
 
 PathCost = Callable[[Tensor], Tensor]
 
-METHODS = ("modes", "waypoints", "reflected")
 _DEFAULT_STEPS = 5000
 _DEMONSTRATIONS, _FEWEST_DEMONSTRATIONS, _DEMONSTRATIONS_A_SECOND = 120_000, 500, 400
-_BATCHES = {"modes": 256, "waypoints": 128, "reflected": 32}
-_NOISE = {
-    "modes": (2e-4, 0.125),
-    "waypoints": (1e-3, 3.0),
-    "reflected": (1e-3, 0.5),
-}  # of the span
+_MOST_HELD_OUT = 1000
 _LEAST_TOP_NOISE = 1.8  # standard deviations of the widest coefficient
-_STEPS = {"modes": 28, "waypoints": 30, "reflected": 60}
 _COST_ROOM, _COLLISION_WEIGHT, _SMOOTHNESS_WEIGHT = 0.015, 1e7, 0.1
 
 
@@ -66,13 +62,13 @@ class Planner:
         if not isinstance(scene, Scene):
             raise TypeError(f"scene must be a Scene, such as Scene.from_file(path); got {scene!r}")
         if method not in METHODS:
-            raise ValueError(f"method must be one of {METHODS}, got {method!r}")
-        self.scene, self.method = scene, method
-        self.curves = SineModes() if method == "modes" else Knots()
-        shape, noise = (self.curves.size, scene.joints), [scene.span * s for s in _NOISE[method]]
+            raise ValueError(f"method must be one of {list(METHODS)}, got {method!r}")
+        self.scene, self.method, self._method = scene, method, METHODS[method]
+        self.curves, reflected = self._method.curves, self._method.reflects
+        shape = (self.curves.size, scene.joints)
+        noise = [scene.span * share for share in self._method.noise]
         if not isinstance(network, nn.Module):
-            network = (PathNetwork if method == "modes" else TemporalUNet)(*shape, **network or {})
-        reflected = method == "reflected"
+            network = self._method.network(*shape, **network or {})
         self.model = ScoreModel(
             Repeated(scene, shape[0]) if reflected else Euclidean(*shape),
             sde=RandomWalk(*noise, steps=2) if reflected else VarianceExploding(*noise),
@@ -93,19 +89,23 @@ class Planner:
         *,
         seconds: float | None = None,
         steps: int | None = None,
+        validation: float | Sequence[Any] | Tensor = 0.1,
         seed: int | None = 0,
         **options: Any,
     ) -> History:
         """Learn from your paths, each (waypoints, joints) of any length, or from generated ones.
 
-        `seconds` includes generating them. The other arguments are those of `geodiff.fit`.
+        `seconds` includes generating them. `validation` is the share of the paths to hold out, up
+        to 1,000, or other paths. The rest are `geodiff.fit`'s arguments, but for `weights`.
         """
+        if "weights" in options:
+            raise ValueError("demonstrations take no weights; repeat those that should count more")
         started, count = time.perf_counter(), _DEMONSTRATIONS
         if seconds is not None:
             count = round(require_length("seconds", seconds) * _DEMONSTRATIONS_A_SECOND)
         else:
             steps = require_count("steps", _DEFAULT_STEPS if steps is None else steps)
-            count = steps * _BATCHES[self.method] // 12
+            count = steps * self._method.batch_size // 12
         count = min(max(count, _FEWEST_DEMONSTRATIONS), _DEMONSTRATIONS)
         if options.get("checkpoint") is not None:
             count = _DEMONSTRATIONS  # the same data, whatever the budget of a later sitting
@@ -118,8 +118,7 @@ class Planner:
         else:
             paths = as_demonstrations(demonstrations, self.scene)  # type: ignore[arg-type]
         # A path and its pieces must not fall on both sides of the split.
-        paths, held = paths[noise.permutation(len(paths))], min(len(paths) // 10, 1000)
-        paths, held_out = paths[held:], paths[:held]
+        paths, held_out = self._split(paths[noise.permutation(len(paths))], validation)
         if demonstrations is None:
             paths = torch.cat([paths, paths.flip(1)])
         data, ends = self._encode(with_pieces(paths, count, noise))
@@ -128,8 +127,8 @@ class Planner:
         if seconds is not None:
             seconds = max(seconds - (time.perf_counter() - started), 1e-3)
         defaults: dict[str, Any] = {
-            "validation": self._encode(with_pieces(held_out, 256, noise)) if held else 0,
-            "batch_size": _BATCHES[self.method],
+            "validation": self._encode(with_pieces(held_out, 256, noise)) if len(held_out) else 0,
+            "batch_size": self._method.batch_size,
         }
         budget: dict[str, Any] = {"seconds": seconds, "steps": steps, "seed": seed}
         return fit(self.model, data, condition=ends, **budget, **(defaults | options))
@@ -185,8 +184,8 @@ class Planner:
         coefficients = self.model.sample(
             n,
             condition=ends.flatten(),
-            sampler=EulerMaruyama() if self.method == "reflected" else Renewing(),
-            steps=_STEPS[self.method] if steps is None else steps,
+            sampler=EulerMaruyama() if self._method.reflects else Renewing(),
+            steps=self._method.steps if steps is None else steps,
             guidance=guidance,
             seed=seed,
         )
@@ -206,12 +205,20 @@ class Planner:
             self.model.state_dict(),
         )
 
+    def _split(self, paths: Tensor, validation: Any) -> tuple[Tensor, Tensor]:
+        if not isinstance(validation, numbers.Real):
+            return paths, as_demonstrations(validation, self.scene)
+        if not 0 <= float(validation) < 1:
+            raise ValueError(f"validation must be a fraction from 0 to below 1, got {validation}")
+        held = min(int(float(validation) * len(paths)), _MOST_HELD_OUT)
+        return paths[held:], paths[:held]
+
     def _calibrate(self, data: Tensor, ends: Tensor) -> None:
         model, network = self.model, self.model.network
         assert isinstance(model.sde, Brownian)
         widest = float(data.std(0, correction=0).max())
         model.sde.sigma_max = max(
-            self.scene.span * _NOISE[self.method][1], _LEAST_TOP_NOISE * widest
+            self.scene.span * self._method.noise[1], _LEAST_TOP_NOISE * widest
         )
         model.calibrate(data, condition=ends)
         if not isinstance(network, PathNetwork):
@@ -248,7 +255,7 @@ class Planner:
                 costs.smoothness: _SMOOTHNESS_WEIGHT / scene.span**2,
             }
             guides = [Cost(_through(decode, terms))]
-        if self.method == "reflected" and scene is not self.scene:
+        if self._method.reflects and scene is not self.scene:
             guides.append(Confine(Repeated(scene, self.curves.size)))
         return guides
 

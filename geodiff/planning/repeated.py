@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..manifolds import Box, Constrained, Domain, Enclosed, Moved, State
+from ..manifolds import Domain, Enclosed, Moved, State
 from .scene import Scene
 
 _RESOLUTION = 0.01  # of the span
@@ -16,19 +16,15 @@ class Repeated(Domain):
 
     def __init__(self, scene: Scene, count: int) -> None:
         # Proving that no thin obstacle is stepped over would take much longer.
-        base, resolution = Box(*scene.limits), _RESOLUTION * scene.span
-        region = Constrained(base, lambda q: -scene.gaps(q).amin(1), resolution=resolution)
+        region = scene.region(resolution=_RESOLUTION * scene.span)
         shape = (count, *region.shape)
         super().__init__(
             shape, count * region.dim, length_scale=region.length_scale, layout=Enclosed(shape)
         )
         self.region, self.count, self.dtype = region, count, region.dtype
+        self.log_volume = count * region.log_volume
         # Short last steps among many obstacles give targets far too noisy to learn a path from.
         self.feature_size = 2 * region.length_scale
-
-    @property
-    def log_volume(self) -> float:
-        return self.count * self.region.log_volume
 
     def project(self, x: Tensor) -> Tensor:
         return self.region.project(x)

@@ -120,13 +120,10 @@ class PlanarArm(Robot):
             watched[pair] = True
         self.pairs = watched[links][:, links].nonzero()
 
-    def joints(self, q: Tensor) -> Tensor:
-        """The base, each joint and the tip: (n, links + 1, 2)."""
-        count = len(self.lengths)
-        return self._along(q, self.lengths[:, None].expand(count, count + 1).triu(1))
-
     def centres(self, q: Tensor) -> Tensor:
-        return self._along(q, self._spans)
+        angles = q.cumsum(1)
+        offsets = torch.stack([angles.cos(), angles.sin()]) @ self._spans.to(q)
+        return (offsets + self.base.to(q)[:, None, None]).movedim(0, 2)
 
     def travel(self, step: Tensor) -> Tensor:
         return step.cumsum(1).abs() @ self._spans.to(step)
@@ -148,11 +145,6 @@ class PlanarArm(Robot):
             "base": self.base.tolist(),
             "self_collision_pairs": apart,
         } | _limit_settings(self.limits)
-
-    def _along(self, q: Tensor, spans: Tensor) -> Tensor:
-        angles = q.cumsum(1)
-        offsets = torch.stack([angles.cos(), angles.sin()]) @ spans.to(q)
-        return (offsets + self.base.to(q)[:, None, None]).movedim(0, 2)
 
 
 def _require_radius(name: str, value: float) -> float:

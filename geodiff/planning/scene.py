@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..manifolds import Box, Constrained
 from ..manifolds.domain import precision_for
+from ..noise import Noise
 from ..storage import PathLike, replacing
-from ..tensors import Noise, as_rows, as_tensor
+from ..tensors import as_rows, as_tensor
 from . import scene_files
 from .distance_table import DistanceTable
 from .obstacles import Obstacles, as_limits
@@ -132,8 +133,11 @@ class Scene:
         """The configurations that are free, as a domain."""
         steepest = float(self.travel(torch.eye(self.joints).double()).norm(dim=0).max())
         lipschitz = 1.0 if isinstance(self.robot, Disc) else steepest
-        base = Box(*self.limits)
-        return Constrained(base, lambda q: -self.gaps(q).amin(1), lipschitz=lipschitz)
+        return self.region(lipschitz=lipschitz)
+
+    def region(self, **options: Any) -> Constrained:
+        """`free_space`, with your own options for `Constrained`."""
+        return Constrained(Box(*self.limits), lambda q: -self.gaps(q).amin(1), **options)
 
     @cached_property
     def proximity(self) -> Proximity:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
+from ..extras import is_built_in
+from ..manifolds.checks import require_size
 from ..storage import PathLike
 from .obstacles import Obstacles, Occupancy
 from .robots import Disc, PlanarArm, Robot
@@ -37,8 +39,7 @@ _SPELLINGS = {"centre": "center", "circles": "spheres"}
 def read(path: PathLike, robot: Robot | None, build: Callable[..., Built]) -> Built:
     """`build` of the arguments of the `Scene` in a file."""
     path = Path(path)
-    if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"{path} is larger than the {_MOST_BYTES >> 20} MB that a scene may take")
+    require_size(path, _MOST_BYTES, "a scene")
     try:
         content = json.loads(path.read_bytes(), object_pairs_hook=_plain_keys)
         return build(**parse(content, robot, path.parent))
@@ -76,7 +77,7 @@ def describe(
     low: Tensor, high: Tensor, fixed: Obstacles, extra: Obstacles, robot: Robot, margin: float
 ) -> dict[str, Any]:
     """What `parse` takes."""
-    own = not type(robot).__module__.startswith("geodiff.")
+    own = not is_built_in(robot)
     return {
         "format": FORMAT_VERSION,
         "limits": {"low": low.tolist(), "high": high.tolist()},

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from ..manifolds import Domain
-from ..tensors import Noise
+from ..noise import Noise
 from .views import View
 
 _POINTS, _CELLS = 2**20, 150

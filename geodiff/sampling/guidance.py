@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Domain, State
-from ..manifolds.domain import require_count, require_length
+from ..manifolds.checks import require_count, require_length
 from ..manifolds.tracing import pull_back
 from ..sde import Process
 from ..tensors import per_row
@@ -46,7 +46,11 @@ class Course:
 
 
 class Guidance:
-    """Three places to step in, each of which does nothing by default. `t` has a value a row."""
+    """Four places to step in, each of which does nothing by default. `t` has a value a row."""
+
+    def log_odds(self, course: Course, state: State, t: Tensor) -> Tensor | float:
+        """By how much to favour each draw of a prior that follows the data."""
+        return 0.0
 
     def score(self, course: Course, state: State, t: Tensor, score: Tensor) -> Tensor:
         """The score to follow instead."""
@@ -80,6 +84,9 @@ class Cost(Guidance):
             raise ValueError(f"at must be 'estimate' or 'state', got {at!r}")
         self.at = at
 
+    def log_odds(self, course: Course, state: State, t: Tensor) -> Tensor:
+        return -self._terms_at(course.decode(state.x)).sum(0)
+
     def score(self, course: Course, state: State, t: Tensor, score: Tensor) -> Tensor:
         if self.at != "state":
             return score
@@ -91,12 +98,14 @@ class Cost(Guidance):
         x = estimate.x
         return self._descent(course, x, 1.0, course.doubt(x, t)) if self.at == "estimate" else None
 
+    def _terms_at(self, points: Tensor) -> Tensor:
+        return torch.stack([w * _each_row(f, points).sum(1) for f, w in self.terms.items()])
+
     def _descent(
         self, course: Course, x: Tensor, signal: Tensor | float, variance: Tensor
     ) -> Tensor:
         def cost(z: Tensor) -> Tensor:
-            points = course.decode(z / signal)
-            return torch.stack([w * _each_row(f, points).sum(1) for f, w in self.terms.items()])
+            return self._terms_at(course.decode(z / signal))
 
         domain, slope = course.process.domain, pull_back(cost, x)[1].nan_to_num(0)
         step = -variance * domain.raise_gradient(x, slope)
@@ -136,6 +145,10 @@ class Constraint(Guidance):
         self.function, self.damping = function, damping
         self.stiffness = require_length("stiffness", stiffness)
         self.iterations = require_count("iterations", iterations)
+
+    def log_odds(self, course: Course, state: State, t: Tensor) -> Tensor:
+        excess = self.linearise(course, state, t)[0].relu()
+        return -excess.square().sum(1) / (2 * course.process.sigma(t) ** 2)
 
     def iterations_at(self, excess_noise: Tensor) -> int:
         """How many, where the noise is (1 + `excess_noise`) times its least."""
@@ -192,6 +205,13 @@ class Steering:
 
     course: Course
     guidances: Sequence[Guidance]
+
+    def log_odds(self, x: Tensor) -> Tensor:
+        process, odds = self.course.process, x.new_zeros(len(x))
+        state, t = process.domain.locate(x), process.time(odds + 1)
+        for guidance in self.guidances:
+            odds += guidance.log_odds(self.course, state, t)
+        return odds
 
     def score(self, state: State, t: Tensor, condition: Tensor | None, score: Tensor) -> Tensor:
         course, process = self.course, self.course.process

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from ..calculus import divergence_of, draw_probes
 from ..manifolds import State
+from ..manifolds.rows import pick_rows
+from ..noise import Noise
 from ..sde import Field, Process
-from ..tensors import Noise, per_row, take
-from .geodesics import carry_back, follow
+from ..tensors import per_row, take
+from .geodesics import excursion
 
 MOST_EXACT_DIMENSIONS = 16
 _DEFAULT_PROBES = 8
@@ -94,7 +96,7 @@ def log_likelihood(
         going = (~(accepted & last_step)).nonzero()[:, 0]
         if not len(going):
             return total + process.prior_log_prob(ends, condition)
-        state, first = state.select(going), _Rates(*(rate[going] for rate in first))
+        state, first = state.select(going), _Rates(*(pick_rows(rate, going) for rate in first))
         rows, progress, step = rows[going], progress[going], step[going]
     raise RuntimeError(
         f"the likelihood of a point did not reach tolerance={tolerance} in {_MOST_STEPS} steps; "
@@ -114,10 +116,10 @@ def _try_step(
     process, domain, stride = flow.process, flow.process.domain, per_row(dt, state.x)
 
     def stage(fraction: float, move: Tensor, swell: Tensor) -> tuple[State, _Rates, Tensor, Tensor]:
-        trail = follow(domain, state, move)
-        rates = flow.rates(trail[-1].state, t + fraction * dt, rows)
-        k = stride * carry_back(domain, trail, rates.velocity)
-        return trail[-1].state, rates, k, (1 + swell) * dt * rates.divergence / domain.dim
+        end, bring_home = excursion(domain, state, move)
+        rates = flow.rates(end, t + fraction * dt, rows)
+        k = stride * bring_home(rates.velocity)
+        return end, rates, k, (1 + swell) * dt * rates.divergence / domain.dim
 
     k1, s1 = stride * first.velocity, dt * first.divergence / domain.dim
     *_, k2, s2 = stage(1 / 2, k1 / 2, s1 / 2)

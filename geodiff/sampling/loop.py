@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..manifolds import State
+from ..noise import Noise
 from ..sde import Field, Process
-from ..tensors import Noise
-from .geodesics import carry_back, follow
+from .geodesics import excursion
 from .guidance import Steering
 
 
@@ -39,9 +39,9 @@ class Dynamics:
         )
 
     def drift_after(self, state: State, t: Tensor, *legs: Tensor) -> Tensor:
-        """The ODE's drift at the end of the legs, transported back to `state`."""
-        trail = follow(self.process.domain, state, *legs)
-        return carry_back(self.process.domain, trail, self.drift(trail[-1].state, t))
+        """The ODE's drift at the end of the legs, as a leg for `move` at `state`."""
+        end, bring_home = excursion(self.process.domain, state, *legs)
+        return bring_home(self.drift(end, t))
 
     def denoise(self, state: State, t: Tensor) -> tuple[Tensor, Tensor]:
         """The state as data plus noise of size `t`, and the mean of that data."""
@@ -54,7 +54,7 @@ class Dynamics:
         return State(self.process.place(noisy, t.expand(len(noisy)), self.condition))
 
     def move(self, state: State, *legs: Tensor) -> State:
-        return follow(self.process.domain, state, *legs)[-1].state
+        return excursion(self.process.domain, state, *legs)[0]
 
     def random_tangent(self, state: State) -> Tensor:
         return self.noise.tangent(self.process.domain, state)
@@ -89,4 +89,5 @@ def integrate(dynamics: Dynamics, sampler: Sampler, state: State, steps: int) ->
     for t, t_next in pairwise(sampler.times(dynamics.process, steps, state.x)):
         after, carry = sampler.step(dynamics, state, t, t_next, carry)
         state = dynamics.steering.settle(state, after) if dynamics.steering else after
-    return state
+    domain = dynamics.process.domain
+    return State(domain.project(state.x), state.chart) if domain.rejoins else state

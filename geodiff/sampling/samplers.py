@@ -1,12 +1,12 @@
 """The steps of the reverse SDE, of the probability-flow ODE and of Langevin correction."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from ..manifolds import State
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .loop import Dynamics, Sampler
 
@@ -60,6 +60,44 @@ class RK4(Sampler):
         return dynamics.move(state, (3 * k1 + shared - k4) / 12, (3 * k4 + shared - k1) / 12), carry
 
 
+class _Past(NamedTuple):
+    """Where the last step ended; earlier times, latest first; the drift's divided differences."""
+
+    state: State
+    times: list[Tensor]
+    differences: tuple[Tensor, ...]
+
+
+class Adams(Sampler):
+    """The ODE to third order, with one network call and one geodesic a step: Adams-Bashforth.
+
+    Each step integrates the parabola through the last three drifts, which travel with the point.
+    The first step is Heun's, and so is any after guidance has put the point elsewhere.
+    """
+
+    order = 3
+    steps_per_decade = 16
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        domain, dt, drift = dynamics.process.domain, t_next - t, dynamics.drift(state, t)
+        if carry is None or carry.state is not state:
+            ahead = dynamics.drift_after(state, t_next, dt * drift)
+            mean = (drift + domain.tangent_at(state, ahead)) / 2
+            times, differences = [t], [drift]
+        else:
+            back = t - carry.times[0]
+            slope = (drift - carry.differences[0]) / back
+            mean = drift.addcmul(slope, dt, value=0.5)
+            if len(carry.times) == 2:
+                weight = dt * back.add(dt, alpha=2 / 3) / (t - carry.times[1])
+                mean = mean.addcmul(slope - carry.differences[1], weight, value=0.5)
+            times, differences = [t, carry.times[0]], [drift, slope]
+        moved = domain.move(state, dt * mean, *differences)
+        return moved.state, _Past(moved.state, times, moved.carried)
+
+
 class EulerMaruyama(Sampler):
     """The reverse SDE as a geodesic random walk, with one network call a step."""
 
@@ -110,6 +148,7 @@ class Langevin(Sampler):
 _BY_NAME: dict[str, Callable[[], Sampler]] = {
     "euler": Euler,
     "heun": Heun,
+    "adams": Adams,
     "rk4": RK4,
     "sde": EulerMaruyama,
     "langevin": Langevin,

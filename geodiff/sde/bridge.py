@@ -1,6 +1,5 @@
 """Diffusion bridges: processes that start at the data and are pinned to end at the condition."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ..manifolds import State
+from ..manifolds.checks import require_length
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from .flat import FlatProcess, bell, karras_grid
 from .process import base_log_prob
 
@@ -47,8 +48,8 @@ class Bridge(FlatProcess):
         super().__init__(sigma_min)
         if kind not in _STRENGTHS:
             raise ValueError(f"the kinds of bridge are {list(_STRENGTHS)}, got {kind!r}")
-        if strength is not None and not 0 < strength < math.inf:
-            raise ValueError(f"strength must be positive and finite, got {strength!r}")
+        if strength is not None:
+            require_length("strength", strength)
         self.kind, self._given_strength = kind, strength
         self.register_buffer("strength", torch.tensor(float(strength or _STRENGTHS[kind])))
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Domain, FreeVectors
+from ..manifolds.checks import require_length
 from ..manifolds.layout import is_image
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from .process import Perturbed, Process, base_log_prob, sample_base
 
 _MIXED = 4  # length scales of noise, which leave exp(-8) of a compact domain's slowest mode
@@ -34,8 +36,8 @@ class Brownian(Process):
     def __init__(self, sigma_min: float | None = None, sigma_max: float | None = None) -> None:
         super().__init__()
         for name, value in (("sigma_min", sigma_min), ("sigma_max", sigma_max)):
-            if value is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be positive and finite, got {value!r}")
+            if value is not None:
+                require_length(name, value)
         if sigma_min and sigma_max and sigma_min >= sigma_max:
             raise ValueError(f"sigma_min ({sigma_min}) must be below sigma_max ({sigma_max})")
         self.sigma_min, self.sigma_max = sigma_min, sigma_max
@@ -113,16 +115,16 @@ class Brownian(Process):
         return (2 * t).sqrt() * self.signal(t)
 
     def score_scale(self, t: Tensor) -> Tensor:
-        if self.mixing_length is None:
+        if (length := self.mixing_length) is None:
             return super().score_scale(t)
         # The true score dies with the slowest mode; half that rate damps errors and costs nothing.
-        return (-((t / self.mixing_length) ** 2) / 4).clamp(min=-20).exp() / t
+        return ((t / length).square() * -0.25).clamp(min=-20).exp() / t
 
     def perturb(
         self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
     ) -> Perturbed:
         assert self.domain.heat_kernel is not None
-        draws = noise.normal(*x0.shape).to(x0.dtype)
+        draws = noise.like(x0)
         x, score = self.domain.heat_kernel.perturb(x0, torch.hypot(t, blur), draws)
         signal = self.signal(t)
         state = self.domain.locate(self.place(x, t, condition))

@@ -1,6 +1,5 @@
 """A process from the user's own drift and diffusion."""
 
-import math
 from collections.abc import Callable
 from typing import Self
 
@@ -9,9 +8,11 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Domain, FreeVectors, State
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count, require_length
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
+from .flat import karras_grid
 from .process import Perturbed, Process, base_log_prob, both_ways, sample_base
 
 _GRID_POWER = 4  # crowds the time grid near the data, where the score changes fastest
@@ -47,11 +48,9 @@ class SDE(Process):
         steps: int = 16,
     ) -> None:
         super().__init__()
-        for name, value in (("duration", duration), ("prior_std", prior_std)):
-            if not 0 < value < math.inf:
-                raise ValueError(f"{name} must be positive and finite, got {value!r}")
         self._drift, self._diffusion = drift, diffusion
-        self.duration, self.prior_std = duration, prior_std
+        self.duration = require_length("duration", duration)
+        self.prior_std = require_length("prior_std", prior_std)
         self.steps = require_count("steps", steps)
         nodes, weights = np.polynomial.legendre.leggauss(8)
         self.register_buffer("start", torch.tensor(duration * 1e-5))
@@ -82,8 +81,7 @@ class SDE(Process):
             )
 
     def time(self, progress: Tensor) -> Tensor:
-        low, high = self.start ** (1 / _GRID_POWER), self.duration ** (1 / _GRID_POWER)
-        return (low + (high - low) * progress) ** _GRID_POWER
+        return karras_grid(progress, self.start, self.duration, _GRID_POWER)
 
     def diffusion(self, t: Tensor) -> Tensor:
         strength = self._diffusion(t) if callable(self._diffusion) else self._diffusion
@@ -134,9 +132,6 @@ class SDE(Process):
 
     def _half_kick_size(self, middle: Tensor, dt: Tensor) -> Tensor:
         return self.diffusion(middle) * (dt / 2).sqrt()
-
-    def _kick(self, state: State, size: Tensor, noise: Noise) -> Tensor:
-        return per_row(size, state.x) * noise.tangent(self.domain, state)
 
     def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
         return sample_base(self.domain, self.prior_std, n, noise)

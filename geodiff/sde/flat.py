@@ -12,15 +12,16 @@ from ..tensors import per_row
 from .brownian import Brownian
 from .schedules import Schedule
 
-_GRID_POWER = 7
 _DROWNED = 8  # standard deviations of the widest principal direction
 _TRAINING_MIDDLE, _TRAINING_WIDTH = 0.62, 0.15  # as shares of the range of log sigma
 
 
-def karras_grid(progress: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
-    """From `low` to `high`, evenly in the seventh root (Karras et al., 2022)."""
-    low, high = low ** (1 / _GRID_POWER), high ** (1 / _GRID_POWER)
-    return (low + (high - low) * progress) ** _GRID_POWER
+def karras_grid(
+    progress: Tensor, low: Tensor | float, high: Tensor | float, power: int = 7
+) -> Tensor:
+    """From `low` to `high`, evenly in a root (Karras et al., 2022)."""
+    low, high = low ** (1 / power), high ** (1 / power)
+    return (low + (high - low) * progress) ** power
 
 
 def bell(share: Tensor, middle: float, width: float) -> Tensor:

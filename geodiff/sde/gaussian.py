@@ -7,7 +7,8 @@ from scipy import optimize
 from torch import Tensor
 
 from ..manifolds import Domain
-from ..tensors import Noise, per_row
+from ..noise import Noise
+from ..tensors import per_row
 
 _MOST_JACOBIAN_VALUES, _FEWEST_PROBES, _MOST_PROBES = 2**21, 1024, 16_384
 _CHAIN_STEPS = 24

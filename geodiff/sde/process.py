@@ -10,15 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from ..manifolds import Domain, State
+from ..manifolds.rows import laid_out_like
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 
 Field = Callable[[State, Tensor, Tensor | None], Tensor]
 """A score as a function of (state, time for each row, condition): a network's, or an exact one."""
 
 
-Draw = Callable[[int, int], tuple[Tensor, Tensor] | None]
-"""Given a class (0 if there are none) and n: n of its training points and their blurs, or None."""
+Draw = Callable[[int | None, int], tuple[Tensor, Tensor] | None]
+"""Given a class (None for all) and n: n of its training points and their blurs, or None."""
 
 
 class Perturbed(NamedTuple):
@@ -71,8 +73,11 @@ class Process(nn.Module, ABC):
         """Whether the prior is fitted to the data, by `match_prior`."""
         return False
 
-    def expect_classes(self, count: int) -> None:
-        """Be told that the condition is a class, so that a prior may be fitted to each."""
+    def expect_classes(self, count: int, pooled: bool) -> None:
+        """Be told that the condition is a class, so that a prior may be fitted to each.
+
+        With `pooled`, one more class after those stands for all the data.
+        """
 
     def match_prior(self, draw: Draw) -> None:
         """Fit a prior that depends on the data."""
@@ -172,12 +177,17 @@ class Process(nn.Module, ABC):
         self, field: Field, state: State, t: Tensor, condition: Tensor | None, *, stochastic: bool
     ) -> Tensor:
         """dx/dt of the reverse SDE, or of the probability-flow ODE, which has half the score."""
-        pull = self.diffusion(t) ** 2 * (1 if stochastic else 0.5)
-        return self.drift(state, t, condition) - per_row(pull, state.x) * field(state, t, condition)
+        pull, score = per_row(self.diffusion(t).square(), state.x), field(state, t, condition)
+        return self.drift(state, t, condition).addcmul(
+            score, pull, value=-1 if stochastic else -0.5
+        )
 
     def settings(self) -> dict[str, Any] | None:
         """The constructor's arguments as plain data, or None where they hold code."""
         return None
+
+    def _kick(self, state: State, size: Tensor, noise: Noise) -> Tensor:
+        return per_row(size, state.x) * noise.tangent(self.domain, state)
 
 
 def both_ways(
@@ -188,7 +198,7 @@ def both_ways(
     Taking it both ways cancels most of the noise in the gradient.
     """
     twice = state.select(torch.arange(len(kick), device=kick.device).repeat(2))
-    moved = domain.move(twice, torch.cat([kick, -kick]))
+    moved = domain.move(twice, laid_out_like(torch.cat([kick, -kick]), kick))
     target = -moved.velocity / per_row(variance.repeat(2), kick)
     return Perturbed(moved.state, target, weight.repeat(2))
 

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Self
 
-import geoopt
 import torch
 from torch import Tensor
 
 from ..manifolds import Domain, State
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from . import gaussian
 from .walk import RandomWalk
 
@@ -32,9 +32,8 @@ class PulledWalk(RandomWalk):
 
     def on(self, domain: Domain) -> Self:
         process = super().on(domain)
-        start = torch.eye(*domain.shape) if len(domain.shape) == 2 else torch.zeros(domain.shape)
         width = 0.1 * domain.length_scale  # so narrow that it is a flat Gaussian
-        process.register_buffer("centre", domain.project(start))
+        process.register_buffer("centre", domain.origin())
         process.register_buffer("whitening", gaussian.whitening(domain, process.centre))
         flat = domain.dim / 2 * math.log(2 * math.pi * width**2)
         process.register_buffer("log_normaliser", torch.tensor(flat))
@@ -85,7 +84,7 @@ class PulledWalk(RandomWalk):
     def _require_suits(self, domain: Domain) -> None:
         if domain.compact:
             raise ValueError(f"{domain!r} has a uniform law and needs no pull; use RandomWalk")
-        if type(domain).logmap is geoopt.Manifold.logmap:
+        if not domain.has_logmap:
             raise ValueError(
                 f"{domain!r} has no default prior. If its volume is finite, give that and write "
                 "sample_uniform; if not, write logmap, along which the noise is pulled home"

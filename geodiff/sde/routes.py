@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ..manifolds import Domain, FreeVectors, Product, State
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from .brownian import Brownian
 from .process import Perturbed, Process
 from .pulled import PulledWalk
@@ -72,10 +73,13 @@ class Factorwise(Brownian):
         return None
 
     def diffusion(self, t: Tensor) -> Tensor:
-        return self._spread_out(t, lambda part, s: s**0.5 * part.diffusion(s * t))
+        # Each factor's own is the root of 2 s t, and its time runs s times as fast.
+        return (self._scales(t).view(-1, *[1] * t.ndim) * (2 * t).sqrt()).movedim(0, -1)
 
     def resolution(self, t: Tensor) -> Tensor:
-        return self._spread_out(t, lambda part, s: part.resolution(s * t))
+        values = (part.resolution(s * t).reshape(*t.shape, -1) for part, s in self._scaled())
+        sized = zip(values, self.domain.sizes, strict=True)
+        return torch.cat([value.expand(*t.shape, size) for value, size in sized], -1)
 
     def as_seen(self, x: Tensor) -> Tensor:
         return self._join(lambda part, s, x: part.as_seen(x) / s, x)
@@ -92,6 +96,8 @@ class Factorwise(Brownian):
         )
 
     def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
+        if all(type(part).drift is Process.drift for part in self._parts):
+            return super().drift(state, t, condition)
         return self._join(
             lambda part, s, x: s * part.drift(part.domain.locate(x), s * t, condition), state.x
         )
@@ -126,12 +132,14 @@ class Factorwise(Brownian):
     def _scaled(self) -> Iterator[tuple[Any, Any]]:
         return ((p, 1.0 if p.mixing_length is None else p.mixing_length) for p in self._parts)
 
+    def _scales(self, like: Tensor) -> Tensor:
+        """Of each coordinate."""
+        each = [
+            part._scales(like) if isinstance(part, Factorwise) else like.new_ones(size) * scale
+            for (part, scale), size in zip(self._scaled(), self.domain.sizes, strict=True)
+        ]
+        return torch.cat(each)
+
     def _join(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         rows = zip(self._scaled(), *map(self.domain.split, tensors), strict=True)
         return self.domain.join(*(function(*scaled, *own) for scaled, *own in rows))
-
-    def _spread_out(self, t: Tensor, function: Callable[..., Tensor]) -> Tensor:
-        """Each factor's value at times `t`, repeated for each of its coordinates."""
-        values = (function(*scaled).reshape(*t.shape, -1) for scaled in self._scaled())
-        sized = zip(values, self.domain.sizes, strict=True)
-        return torch.cat([value.expand(*t.shape, size) for value, size in sized], -1)

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 
 _USUAL_BETAS = {
     "linear": (1e-4, 0.02),

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Domain, Region, State
-from ..manifolds.domain import Reflection, require_count
+from ..manifolds.checks import require_count
+from ..manifolds.domain import Reflection
 from ..manifolds.mixing import require_one_piece
 from ..manifolds.reflection import as_reflection, metropolis
+from ..manifolds.rows import rows_last
+from ..noise import Noise
 from ..summary import Summary
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from .brownian import Brownian
 from .matched import LANDMARKS, MatchedPrior
 from .process import Draw, Perturbed, both_ways
@@ -68,7 +71,7 @@ class RandomWalk(Brownian):
         self.register_buffer("length", torch.ones(()))
         self.register_buffer("stops_early", torch.tensor(False))
         self.register_buffer("skew", torch.ones(()))
-        self.prior, self._by_class = None, False
+        self.prior, self._classes = None, 0
         self._orbit: Callable[[Tensor], Tensor] | None = None
 
     def on(self, domain: Domain) -> Self:
@@ -80,7 +83,7 @@ class RandomWalk(Brownian):
 
     def calibrate(self, summary: Summary, unit: float) -> None:
         self.stops_early.fill_(
-            self.prior is not None and (self._by_class or not summary.conditional)
+            self.prior is not None and (self._classes > 0 or not summary.conditional)
         )
         if self.stops_early:
             self.skew.fill_(1 - (1 - _EVEN_SKEW) * summary.evenness)
@@ -93,9 +96,14 @@ class RandomWalk(Brownian):
     def follows_data(self) -> bool:
         return bool(self.stops_early)
 
-    def expect_classes(self, count: int) -> None:
+    @property
+    def sampler(self) -> str:  # type: ignore[override]
+        """The flow from a matched prior is short and gentle, and geodesics are its main cost."""
+        return "adams" if self.stops_early else super().sampler
+
+    def expect_classes(self, count: int, pooled: bool) -> None:
         if self.prior is not None and count <= _MOST_CLASSES:
-            self.prior, self._by_class = MatchedPrior(self.domain, count), True
+            self.prior, self._classes = MatchedPrior(self.domain, count + pooled), count
 
     def match_prior(self, draw: Draw) -> None:
         if self.prior is None or not self.stops_early:
@@ -109,9 +117,9 @@ class RandomWalk(Brownian):
                     f"the prior's table is too coarse for sigma_max={float(top):.3g}; "
                     f"give sde=Brownian(sigma_max=) of {2 * left_out**0.5:.3g} or more"
                 )
-            if (drawn := draw(label, walkers)) is None:
+            if (drawn := draw(label if label < self._classes else None, walkers)) is None:
                 return None
-            return self._walk(drawn[0], top**2 + drawn[1] ** 2 - left_out, noise).x
+            return self._walk(rows_last(drawn[0]), top**2 + drawn[1] ** 2 - left_out, noise).x
 
         self.prior.match(self.domain, noisy)
 
@@ -215,6 +223,3 @@ class RandomWalk(Brownian):
     def _settle(self, state: State, size: Tensor, noise: Noise) -> tuple[State, Tensor]:
         """The drift's part of a step of this size, and the size of the kick that completes it."""
         return state, size
-
-    def _kick(self, state: State, size: Tensor, noise: Noise) -> Tensor:
-        return per_row(size, state.x) * noise.tangent(self.domain, state)

@@ -1,7 +1,7 @@
 """A group's action on a model's points and conditions, and the ways to make a score respect it."""
 
 from .actions import action_on, standardise, turning_vectors
-from .frames import Frames, Hints, Turn, upright_element
+from .frames import Frames, Hints, Turn
 from .regulariser import Regulariser
 from .ways import WAYS, Way
 
@@ -15,5 +15,4 @@ __all__ = [
     "action_on",
     "standardise",
     "turning_vectors",
-    "upright_element",
 ]

@@ -9,13 +9,13 @@ from torch import Tensor
 from ..groups import Action, CoordinateAction, FlatAction, PixelAction, SymmetryGroup
 from ..manifolds import Domain, Matrices, Product, Vectors
 from ..manifolds.layout import is_image
-from ..tensors import Noise
+from ..noise import Noise
 from ..units import Units
 
 
 def standardise(domain: Domain, group: SymmetryGroup | None, movable: bool) -> tuple[Domain, Units]:
     """The domain that a model diffuses in, which the group turns about 0; and the way there."""
-    shift, scale = (type(domain) if movable else Domain).standard_units(domain)
+    shift, scale = domain.standard_units() if movable else Domain.standard_units(domain)
     centre = torch.tensor((group and group.centre) or 0.0, dtype=torch.float64)
     if centre.shape not in ((), domain.shape[-1:]):
         raise ValueError(f"the centre {centre.tolist()} is not a point of {domain!r}")

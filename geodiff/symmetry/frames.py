@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from ..calculus import divergence_of
 from ..conditions import Condition
 from ..groups import SO2, Action, ContinuousGroup, SymmetryGroup
-from ..manifolds import Domain, FreeVectors, State
+from ..manifolds import Domain, FreeVectors, Parts, State
+from ..noise import Noise
 from ..sde import Process
-from ..tensors import Noise, tile
+from ..tensors import tile
 from .actions import action_on
 
 _DRIFT_POINTS, _DRIFT_TOLERANCE = 256, 1e-3
@@ -51,7 +52,7 @@ class Turn(NamedTuple):
         return self.condition_action.turn(features, self.elements)
 
 
-def upright_element(orbit: Tensor) -> Tensor:
+def _upright_element(orbit: Tensor) -> Tensor:
     """For each row of an orbit (elements, rows, ...), the element that puts it in a standard pose.
 
     That pose is the one most like a fixed pattern, so it is the same however the row lay at first.
@@ -112,7 +113,7 @@ class Frames(nn.Module):
             return None
         if isinstance(self.group, ContinuousGroup):
             return None
-        elements = upright_element(self.condition_action.orbit(features))
+        elements = _upright_element(self.condition_action.orbit(features))
         return Turn(self.action, self.condition_action, elements)
 
     @torch.enable_grad()
@@ -164,7 +165,9 @@ class Frames(nn.Module):
         """Refuse a group that can carry any point of the domain to any other."""
         domain = self.domain
         swept = 1 if isinstance(self.group, SO2) else 2 if domain.shape == (3,) else 3
-        if domain.compact and domain.dim <= swept:
+        parts = domain.layout.parts if isinstance(domain.layout, Parts) else [domain.layout]
+        all_turn = len(set(self.group.factor or [0])) == len(parts)
+        if domain.compact and domain.dim <= swept and all_turn:
             raise ValueError(
                 f"only the uniform law on {domain!r} is invariant under {self.group!r}, so there "
                 "is nothing to learn; give a condition that turns, as Vector(3, turns=True)"

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..manifolds import State
+from ..noise import Noise
 from ..sde import Process
-from ..tensors import Noise, per_row
+from ..tensors import per_row
 from .frames import Frames, Hints
 
 _STRENGTH = 20.0  # against the denoising loss

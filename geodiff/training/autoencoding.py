@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..latents import Latents
 from ..model import ScoreModel
+from ..noise import Noise
 from ..storage import PathLike
-from ..tensors import Noise
 from .budget import Budget
 from .checkpoint import Checkpoint
 from .history import History

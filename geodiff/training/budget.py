@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from ..manifolds.domain import require_count, require_length
+from ..manifolds.checks import require_count, require_length
 
 _FEWEST_TIMED_STEPS = 10  # so that a model never comes back untrained
 

@@ -1,7 +1,6 @@
 """`fit`: from the user's arguments to a run."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from ..manifolds.layout import is_image
 from ..model import ScoreModel
 from ..storage import PathLike
+from ..team import launched_precision
 from .budget import Budget
 from .checkpoint import Checkpoint
 from .history import History
@@ -75,8 +75,7 @@ def fit(
     """
     if compile and model.objective.differentiates:
         raise ValueError("torch.compile cannot differentiate twice, as this model's loss does")
-    if precision is None and os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16":
-        precision = "bfloat16"
+    precision = precision or launched_precision()
     budget = Budget.of(steps, seconds)
     job = Job(budget, *join(model, "", seed, checkpoint), progress, accumulate, callback)
     rows = as_training_rows(model, "data", data, condition, weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..manifolds.domain import require_count
+from ..manifolds.checks import require_count
 from ..model import ScoreModel
 from ..storage import PathLike
 from ..team import Team, launched_team

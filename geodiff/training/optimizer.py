@@ -10,6 +10,7 @@ from torch.optim.adamw import adamw
 
 _MOMENTUM, _VARIANCE_MEMORY, _COVARIANCE_MEMORY = 0.9, 0.99, 0.98
 _REFRESH_EVERY, _EARLY_REFRESHES = 40, (2, 5, 10, 20)
+_COVARIANCE_EVERY = 4  # steps, once the first bases are found
 _LARGEST_ROTATED_SIDE = 512
 _EPSILON = 1e-12
 _MATRIX_DECAY, _TENSOR_DECAY = 0.1, 0.3
@@ -25,30 +26,44 @@ class Soap:
                 matrices[parameter.shape, parameter.dtype].append(parameter)
             else:
                 others[_TENSOR_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
-        self.groups: list[_Rotated | _Plain] = [_Rotated(group) for group in matrices.values()]
-        self.groups += [_Plain(group, decay) for decay, group in others.items()]
+        self.rotated = [_Rotated(group) for group in matrices.values()]
+        self.plain = [_Plain(group, decay) for decay, group in others.items()]
         self.steps = 0
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, and clear them."""
         self.steps += 1
-        for group in self.groups:
-            gradients = [
-                torch.zeros_like(p) if p.grad is None else p.grad for p in group.parameters
-            ]
-            group.step(gradients, learning_rate, self.steps)
-            for parameter in group.parameters:
-                parameter.grad = None
+        for plain in self.plain:
+            plain.step(learning_rate)
+        if not self.rotated:
+            return
+        gradients = [group.rotated_gradient(self.steps) for group in self.rotated]
+        # A move toward where Adam's step and the decay would balance applies both at once.
+        goals = [torch.zeros_like(gradient) for gradient in gradients]
+        _adamw(
+            goals,
+            gradients,
+            [group.mean for group in self.rotated],
+            [group.variance for group in self.rotated],
+            [goal.new_full((), self.steps - 1, dtype=torch.float32) for goal in goals],
+            1 / _MATRIX_DECAY,
+        )
+        for group, goal in zip(self.rotated, goals, strict=True):
+            group.approach(goal, learning_rate * _MATRIX_DECAY)
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self.steps, "memory": [group.memory() for group in self.groups]}
+        return {"steps": self.steps, "memory": self._memory()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
-        for group, memory in zip(self.groups, state["memory"], strict=True):
-            for own, saved in zip(group.memory(), memory, strict=True):
+        for group, memory in zip(self._memory(), state["memory"], strict=True):
+            for own, saved in zip(group, memory, strict=True):
                 own.copy_(torch.as_tensor(saved, dtype=own.dtype))
+
+    def _memory(self) -> list[list[Tensor]]:
+        """Checkpoints hold these by position."""
+        return [group.memory() for group in self.rotated] + [group.memory() for group in self.plain]
 
 
 class _Plain:
@@ -61,24 +76,9 @@ class _Plain:
     def memory(self) -> list[Tensor]:
         return [*self.means, *self.variances, *self.steps]
 
-    def step(self, gradients: list[Tensor], learning_rate: float, steps: int) -> None:
-        # The functional form spares a short run the second that torch.optim's classes take to load.
-        adamw(
-            self.parameters,
-            gradients,
-            self.means,
-            self.variances,
-            [],
-            self.steps,
-            fused=True,
-            amsgrad=False,
-            maximize=False,
-            beta1=_MOMENTUM,
-            beta2=_VARIANCE_MEMORY,
-            lr=learning_rate,
-            weight_decay=self.decay,
-            eps=_EPSILON,
-        )
+    def step(self, learning_rate: float) -> None:
+        gradients, moments = _take_gradients(self.parameters), (self.means, self.variances)
+        _adamw(self.parameters, gradients, *moments, self.steps, learning_rate, self.decay)
 
 
 class _Rotated:
@@ -99,22 +99,21 @@ class _Rotated:
     def memory(self) -> list[Tensor]:
         return [self.mean, self.variance, *self.bases, *self.covariances]
 
-    def step(self, gradients: list[Tensor], learning_rate: float, steps: int) -> None:
-        gradient = torch.stack(gradients).reshape(self.mean.shape)
-        for axis, covariance in enumerate(self.covariances, 1):
-            rows = gradient.movedim(axis, 1).flatten(2)
-            covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY)
+    def rotated_gradient(self, steps: int) -> Tensor:
+        gradient = torch.stack(_take_gradients(self.parameters)).reshape(self.mean.shape)
+        stride = 1 if steps <= _REFRESH_EVERY else _COVARIANCE_EVERY
+        if steps % stride == 0:
+            for axis, covariance in enumerate(self.covariances, 1):
+                rows = gradient.transpose(axis, 1).flatten(2)
+                covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY**stride, alpha=stride)
         if steps % _REFRESH_EVERY == 0 or steps in _EARLY_REFRESHES:
             self._refresh()
-        gradient = _rotate(gradient, self.bases)
-        self.mean.lerp_(gradient, 1 - _MOMENTUM)
-        self.variance.lerp_(gradient.square_(), 1 - _VARIANCE_MEMORY)
-        updates = self.mean / self.variance.sqrt().add_(_EPSILON)
-        updates = _rotate(updates, [basis.mT for basis in self.bases])
-        unbias = (1 - _VARIANCE_MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps)
-        for parameter, update in zip(self.parameters, updates, strict=True):
-            parameter.mul_(1 - learning_rate * _MATRIX_DECAY)
-            parameter.add_(update.reshape(parameter.shape), alpha=-learning_rate * unbias)
+        return _rotate(gradient, self.bases)
+
+    def approach(self, goal: Tensor, share: float) -> None:
+        goal = _rotate(goal, [basis.mT for basis in self.bases]).view(-1, *self.parameters[0].shape)
+        for parameter, own in zip(self.parameters, goal.unbind(), strict=True):
+            parameter.lerp_(own, share)
 
     def _refresh(self) -> None:
         old, self.bases = self.bases, [_eigenvectors(each) for each in self.covariances]
@@ -123,10 +122,47 @@ class _Rotated:
         self.variance = _rotate(self.variance, [overlap.square() for overlap in overlaps])
 
 
+def _take_gradients(parameters: list[Tensor]) -> list[Tensor]:
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    return gradients
+
+
+def _adamw(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    variances: list[Tensor],
+    steps: list[Tensor],
+    learning_rate: float,
+    decay: float = 0.0,
+) -> None:
+    # The functional form spares a short run the second that torch.optim's classes take to load.
+    adamw(
+        weights,
+        gradients,
+        means,
+        variances,
+        [],
+        steps,
+        fused=True,
+        amsgrad=False,
+        maximize=False,
+        beta1=_MOMENTUM,
+        beta2=_VARIANCE_MEMORY,
+        lr=learning_rate,
+        weight_decay=decay,
+        eps=_EPSILON,
+    )
+
+
 def _rotate(stack: Tensor, bases: list[Tensor]) -> Tensor:
     """Each axis times its own matrix. Each in turn goes to the back, so they end in order."""
+    if len(bases) == 2:
+        return bases[0].mT.bmm(stack).bmm(bases[1])
     for basis in bases:
-        stack = (stack.flatten(2).mT @ basis).view(len(stack), *stack.shape[2:], -1)
+        stack = stack.flatten(2).mT.bmm(basis).view(len(stack), *stack.shape[2:], -1)
     return stack
 
 

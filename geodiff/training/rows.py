@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from ..model import ScoreModel
-from ..tensors import Noise, as_rows, require_rows, take
+from ..noise import Noise
+from ..tensors import as_rows, require_rows, take
 from .sources import ImageSource, unpack
 
 _DEFAULT_FRACTION, _MOST_HELD_OUT = 0.1, 16_384
@@ -149,8 +150,7 @@ def split(
 ) -> tuple[AnyRows, Rows | None]:
     """The rows to train on and the rows to hold out, as `fit`'s `validation` asks."""
     if validation is None:
-        most = _MOST_HELD_OUT if isinstance(rows, Rows) else _MOST_HELD_OUT_IMAGES
-        count = min(round(_DEFAULT_FRACTION * len(rows)), most)
+        count = min(round(_DEFAULT_FRACTION * len(rows)), _MOST_HELD_OUT)
     elif isinstance(validation, numbers.Real):
         if not 0 <= float(validation) < 1:
             raise ValueError(f"validation must be a fraction from 0 to below 1, got {validation}")
@@ -158,6 +158,8 @@ def split(
     else:
         parts = validation if isinstance(validation, tuple) else (validation,)
         return rows, _in_memory(as_training_rows(model, "validation", *parts))
+    if isinstance(rows, StreamedRows):  # any more would be neither judged on nor trained on
+        count = min(count, _MOST_HELD_OUT_IMAGES)
     order = Noise.seeded(seed).permutation(len(rows))
     held = order[~_indispensable(rows)[order]][:count]
     trained = order[~torch.isin(order, held)]

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..manifolds.domain import require_count, require_length
-from ..tensors import Noise, evaluating
+from ..manifolds.checks import require_count, require_length
+from ..manifolds.rows import runs
+from ..noise import Noise, Rewindable
+from ..tensors import evaluating
 from .history import DivergedError, History
 from .job import Job
 from .keeper import WeightKeeper
@@ -24,6 +26,7 @@ _LEAST_STEPS_BETWEEN_CHECKS, _MOST_STEPS_BETWEEN_CHECKS = 25, 250
 _HELD_OUT_BATCHES = 10
 _PATIENCE = 2  # checks in a row that are clearly worse than the best, to call it overfitting
 _BLOW_UP = 20  # times the first batch's loss, or that of guessing zero if more
+_KEPT_BYTES = 31 * 2**20
 _COUNTERS = ("step", "setbacks", "changed_at", "first_loss", "stalled")
 
 
@@ -37,6 +40,7 @@ class Run(ABC):
         self.batch_size = require_count("batch_size", batch_size)
         self.shares = train.weights.cumsum(0) / train.weights.sum()
         self.noise = Noise.seeded(job.seed, self.shares.device).branch(job.team.rank)
+        self.held_out_noise = Rewindable.seeded(0, self.shares.device)
         self.history = History()
         self.step = self.setbacks = 0
         self.changed_at = 0  # the step at which the objective last changed
@@ -72,6 +76,8 @@ class Run(ABC):
             self.noise.lent_to_torch() as torchs_own,
         ):
             self.generators = self.noise.generator, torchs_own
+            # Once it has freed a block this large, glibc stops handing each step's memory back.
+            torch.empty(_KEPT_BYTES, dtype=torch.uint8)
             job.budget.set_up = job.budget.elapsed()
             if job.found:
                 self.restore(job.found)
@@ -146,7 +152,7 @@ class Run(ABC):
         """The loss of each of some rows."""
 
     def _chunks(self, n: int) -> Iterator[slice]:
-        return (slice(start, start + self.batch_size) for start in range(0, n, self.batch_size))
+        return runs(n, self.batch_size)
 
     def _overfitting(self) -> None:  # noqa: B027
         """Called when the held-out loss has turned up."""
@@ -222,7 +228,8 @@ class Run(ABC):
         device = self.shares.device
         repeats = max(1, _HELD_OUT_BATCHES * self.batch_size // len(rows))
         places = torch.arange(len(rows), device=device).repeat(repeats)
-        noise = Noise.seeded(0, device)  # the same draws each time, so that checks compare
+        noise = self.held_out_noise
+        noise.rewind()  # the same draws each time, so that checks compare
         with evaluating(self.module):
             each = [self.losses(rows[places[chunk]], noise) for chunk in self._chunks(len(places))]
         losses = torch.cat(each).view(repeats, -1).mean(0) * rows.weights / rows.weights.mean()

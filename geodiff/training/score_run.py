@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..manifolds.layout import is_image
 from ..model import ScoreModel
-from ..tensors import Noise
+from ..noise import Noise
 from .rows import Rows
 from .run import Run
 from .smoothing import ClassSmoothing, Smoothing, fit_smoothing, smoothed_from_the_start
@@ -70,9 +70,9 @@ class ScoreRun(Run):
             return rows, rows.points.new_zeros(len(rows))
         return rows, self.smoothing.draw(places, self.noise)
 
-    def _draw_for_prior(self, label: int, n: int) -> tuple[Tensor, Tensor] | None:
+    def _draw_for_prior(self, label: int | None, n: int) -> tuple[Tensor, Tensor] | None:
         labels = self.train.loaded().conditions
-        totals = (self.train.weights * (labels is None or labels == label)).cumsum(0)
+        totals = (self.train.weights * (label is None or labels == label)).cumsum(0)
         if not totals[-1]:
             return None
         rows, blur = self._draw(totals / totals[-1], 1, n)

@@ -17,8 +17,8 @@ from torch.nn import functional
 
 from ..manifolds import Domain
 from ..model import ScoreModel
+from ..noise import Noise
 from ..summary import neighbour_tree
-from ..tensors import Noise
 
 _LOW_DIMENSIONS = 3  # up to here a kernel estimate is nearly as good as any, and trees are quick
 _MOST_SEARCH = 1e10  # operations; in high dimensions a tree compares every pair
@@ -73,7 +73,7 @@ def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
     """For training points in the model's units, or None if there are too many to need it."""
     domain, n = model.sde.domain, len(points)
     most = _MOST_POINTS if domain.dim <= _LOW_DIMENSIONS else (_MOST_SEARCH / domain.dim) ** 0.5
-    if n < 3 or n * (len(model.symmetry.matrices) if model.symmetry else 1) > most:
+    if n < 3 or n * model.orbit_size > most:
         return None
     tree = neighbour_tree(model.sde.as_seen(model.orbits(points).flatten(0, 1)), domain)
     distinct = KDTree(np.unique(tree.data, axis=0), boxsize=tree.boxsize)

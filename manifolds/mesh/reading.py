@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ..checks import require_size
+
 _KINDS = ("obj", "ply", "stl", "off", "glb")
 _MOST_BYTES = 2**30
 
@@ -22,11 +24,10 @@ def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, Any]:
         raise FileNotFoundError(f"there is no mesh file at {path}")
     if (kind := path.suffix[1:].lower()) not in _KINDS:
         raise ValueError(f"{path} must end in one of .{', .'.join(_KINDS)}")
-    if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"{path} is larger than the 1 GB that a mesh may take; simplify it first")
+    require_size(path, _MOST_BYTES, "a mesh", "; simplify it first")
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        vertices, faces = {"obj": _obj, "off": _off}.get(kind, _by_trimesh)(content, kind)
+        vertices, faces = _OWN[kind](content) if kind in _OWN else _by_trimesh(content, kind)
         vertices = np.array(vertices, dtype=float)
     except Exception as error:  # each of trimesh's parsers fails in its own way
         raise ValueError(f"{path} is damaged, or is not a mesh file ({error!r})") from error
@@ -42,7 +43,7 @@ def _lines(content: bytes) -> list[list[bytes]]:
     return [words for line in joined.splitlines() if (words := line.partition(b"#")[0].split())]
 
 
-def _obj(content: bytes, kind: str) -> tuple[Any, Any]:
+def _obj(content: bytes) -> tuple[Any, Any]:
     vertices, faces = [], []
     for key, *words in _lines(content):
         if key == b"v":
@@ -53,7 +54,7 @@ def _obj(content: bytes, kind: str) -> tuple[Any, Any]:
     return vertices, faces
 
 
-def _off(content: bytes, kind: str) -> tuple[Any, Any]:
+def _off(content: bytes) -> tuple[Any, Any]:
     counts, *lines = _lines(content.partition(b"OFF")[2])
     vertex_count, face_count = map(int, counts[:2])
     rows = lines[vertex_count : vertex_count + face_count]
@@ -61,6 +62,9 @@ def _off(content: bytes, kind: str) -> tuple[Any, Any]:
         raise EOFError(f"it ends before its {face_count} faces do")
     vertices = [[*map(float, line[:3])] for line in lines[:vertex_count]]
     return vertices, [[*map(int, row[1 : 1 + int(row[0])])] for row in rows]
+
+
+_OWN = {"obj": _obj, "off": _off}
 
 
 def _by_trimesh(content: bytes, kind: str) -> tuple[Any, Any]:

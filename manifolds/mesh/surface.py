@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..domain import Domain, Moved, State, as_floats, precision_for, require_count
+from ..checks import as_floats, require_count
+from ..domain import Domain, Moved, State, precision_for
 from ..layout import Enclosed
 from ..mixing import in_pieces
+from ..rows import dot, laid_out_like
 from ..spectrum import Spectrum
 from .cleaning import clean
 from .kernel import SpectralKernel
@@ -124,7 +126,8 @@ class Mesh(Domain):
 
     def tangent_at(self, state: State, v: Tensor) -> Tensor:
         normal = self._on(v).normals[self._face(state)].to(v.dtype)
-        return v - (v * normal).sum(-1, keepdim=True) * normal
+        normal = laid_out_like(normal, state.x)
+        return v.addcmul(normal, dot(v, normal), value=-1)
 
     def tangent_frame(self, state: State) -> Tensor:
         tables, face = self._on(state.x), self._face(state)
@@ -134,13 +137,14 @@ class Mesh(Domain):
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         x, *vectors = torch.broadcast_tensors(state.x, v, *carried)
         start = State(x.reshape(-1, 3), self._face(state).expand(x.shape[:-1]).flatten())
-        tangents = self.tangent_at(start, torch.stack(vectors).view(len(vectors), -1, 3).double())
-        end, face, ends = self._on(x).trace(
-            start.x.double(), self._face(start), tangents.transpose(0, 1).contiguous()
-        )
-        velocity, *rest = (each.to(x.dtype).view_as(x) for each in ends.unbind(1))
+        stacked = torch.stack([each.reshape(-1, 3).T for each in vectors]).mT.double()
+        tangents = self.tangent_at(start, stacked).transpose(0, 1)
+        end, face, ends = self._on(x).trace(start.x.double(), self._face(start), tangents)
+        velocity, *rest = (laid_out_like(each.to(x.dtype).view_as(x), x) for each in ends.unbind(1))
         return Moved(
-            State(end.to(x.dtype).view_as(x), face.view(x.shape[:-1])), velocity, tuple(rest)
+            State(laid_out_like(end.to(x.dtype).view_as(x), x), face.view(x.shape[:-1])),
+            velocity,
+            tuple(rest),
         )
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:

@@ -1,0 +1,43 @@
+"""Checks of the numbers, arrays and files that users give."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_floats(values: Any) -> Tensor:
+    """Any array as a tensor of floats, with all the digits that it came with."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    return tensor if tensor.is_floating_point() else tensor.double()
+
+
+def require_length(name: str, value: Any) -> float:
+    """`value` as a positive and finite number."""
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    return float(value)
+
+
+def require_count(name: str, value: Any) -> int:
+    """`value` as a positive integer."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ValueError(f"{name} must be a positive whole number, got {value!r}")
+    return int(value)
+
+
+def require_finite(name: str, values: Any) -> Tensor:
+    """`values` as a float64 tensor on the CPU."""
+    tensor = torch.as_tensor(values, dtype=torch.float64).detach().cpu().clone()
+    if not tensor.isfinite().all():
+        raise ValueError(f"{name} must be finite numbers, and holds a NaN or an infinity")
+    return tensor
+
+
+def require_size(path: Path, most: int, kind: str, advice: str = "") -> None:
+    """Refuse a file of over `most` bytes, before it is read."""
+    if path.stat().st_size > most:
+        raise ValueError(f"{path} is larger than the {most >> 20} MB that {kind} may take{advice}")
