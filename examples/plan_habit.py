@@ -29,16 +29,15 @@ one_way = any_way.where(anticlockwise(any_way)[:, None, None], any_way.flip(1))
 one_way = np.load(arguments.file) if arguments.file else one_way
 
 figure = Figure((9.5, 9.5), dpi=100, layout="constrained")
-for shown, row in zip([any_way, one_way], figure.subplots(2, 2), strict=True):
+lessons = {"any way": any_way, arguments.file or "one way": one_way}
+for (name, shown), row in zip(lessons.items(), figure.subplots(2, 2), strict=True):
     planner = Planner(scene.fixed)
     planner.fit(shown, seconds=arguments.seconds)
     for side, ax in zip([-0.8, 0.8], row, strict=True):
         plans = planner.plan((side, 0), (-side, 0), 100, scene=scene, seed=0)
         gd.plot.paths(plans, ax=ax)
         share = anticlockwise(plans.paths).float().mean()
-        ax.set_title(
-            f"shown {'any way' if shown is any_way else arguments.file or 'one way'}: {share:.0%} anticlockwise"
-        )
+        ax.set_title(f"shown {name}: {share:.0%} anticlockwise")
         print(ax.get_title(), plans)
 figure.savefig("plan_habit.png")
 print("wrote plan_habit.png")

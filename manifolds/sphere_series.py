@@ -4,8 +4,9 @@ import math
 from functools import cache
 
 import numpy as np
+import scipy
 import torch
-from scipy import interpolate, special
+from scipy import special
 from torch import Tensor
 
 _NODES, _SPACING = 20, 0.4  # trapezoid rule, in units of sigma
@@ -81,7 +82,7 @@ def noise_table(n: int) -> Tensor:
     reach = np.minimum(math.pi, sigmas * (radius_top + 1))
     coarse, fine = np.linspace(0, 1, _TABLE_ANGLES), np.linspace(0, 1, 2049)
     values = log_kernel(n, torch.from_numpy(reach * coarse), torch.from_numpy(sigmas)).numpy()
-    spline = interpolate.CubicSpline(coarse, values, axis=1)
+    spline = scipy.interpolate.CubicSpline(coarse, values, axis=1)
     middles = (fine[1:] + fine[:-1]) / 2
     log_mass = spline(middles) + (n - 1) * np.log(np.sin(reach * middles))
     masses = special.softmax(log_mass, axis=1)

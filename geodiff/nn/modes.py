@@ -1,8 +1,8 @@
 """A linear denoiser, fitted to a set of images."""
 
 import numpy as np
+import scipy
 import torch
-from scipy import fft
 from torch import Tensor, nn
 
 from ..groups import PixelAction, SymmetryGroup
@@ -35,7 +35,7 @@ class Modes(nn.Module):
         self.register_buffer("hues", torch.eye(shape[0]))
         self.register_buffer("spectrum", torch.ones(shape))
         for name, side in zip(("down", "across"), shape[1:], strict=True):
-            cosines = fft.dct(np.eye(side), norm="ortho", axis=0)
+            cosines = scipy.fft.dct(np.eye(side), norm="ortho", axis=0)
             self.register_buffer(name, torch.tensor(cosines).float(), persistent=False)
 
     def calibrate(self, images: Tensor) -> None:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from ..manifolds.tracing import pull_back
@@ -43,7 +43,7 @@ class DistanceTable:
         cosines = torch.stack([(slopes * slopes.roll(1, 1 + axis)).sum(0) for axis in range(dim)])
         pinched = (cosines.amin(0) < _FACING) & (heights < tight) & (heights > -self.side)
         if dim == 2 and pinched.any():  # in space a path can go round
-            nearest = ndimage.distance_transform_edt(~pinched.numpy(), None, False, True)
+            nearest = scipy.ndimage.distance_transform_edt(~pinched.numpy(), None, False, True)
             away = torch.from_numpy(np.indices(self.counts) - nearest).flatten(1).float()
             self.pinches = planes(self.side * lengths(away), away / lengths(away))
 

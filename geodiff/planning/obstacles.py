@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -42,7 +42,9 @@ class Occupancy:
         self.side = (self.high - self.low) / torch.tensor(self.blocked.shape)
         self._padded = np.pad(self.blocked, 1)
         # Only a cell that touches the other kind can be the nearest of its own.
-        rims = (cells & ndimage.binary_dilation(~cells) for cells in (self._padded, ~self._padded))
+        rims = (
+            cells & scipy.ndimage.binary_dilation(~cells) for cells in (self._padded, ~self._padded)
+        )
         self._trees = [KDTree((np.argwhere(rim) - 0.5) * self.side.numpy()) for rim in rims]
 
     @classmethod

@@ -12,8 +12,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage, sparse, spatial
+from scipy import sparse, spatial
 from torch import Tensor, nn
 
 from ..manifolds import Domain
@@ -108,7 +109,9 @@ class MatchedPrior(nn.Module):
 
         grid = heights.new_zeros(math.prod(counts))
         grid.scatter_reduce_(0, cells(self.landmarks), heights, "amax")
-        grid = torch.from_numpy(ndimage.maximum_filter(grid.view(counts).cpu(), 3)).to(heights)
+        grid = torch.from_numpy(scipy.ndimage.maximum_filter(grid.view(counts).cpu(), 3)).to(
+            heights
+        )
         return lambda x: grid.flatten()[cells(x)]
 
     def _masses(self, domain: Domain, ends: Tensor) -> np.ndarray:

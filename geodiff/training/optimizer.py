@@ -10,7 +10,6 @@ from torch.optim.adamw import adamw
 
 _MOMENTUM, _VARIANCE_MEMORY, _COVARIANCE_MEMORY = 0.9, 0.99, 0.98
 _REFRESH_EVERY, _EARLY_REFRESHES = 40, (2, 5, 10, 20)
-_COVARIANCE_EVERY = 4  # steps, once the first bases are found
 _LARGEST_ROTATED_SIDE = 512
 _EPSILON = 1e-12
 _MATRIX_DECAY, _TENSOR_DECAY = 0.1, 0.3
@@ -101,11 +100,9 @@ class _Rotated:
 
     def rotated_gradient(self, steps: int) -> Tensor:
         gradient = torch.stack(_take_gradients(self.parameters)).reshape(self.mean.shape)
-        stride = 1 if steps <= _REFRESH_EVERY else _COVARIANCE_EVERY
-        if steps % stride == 0:
-            for axis, covariance in enumerate(self.covariances, 1):
-                rows = gradient.transpose(axis, 1).flatten(2)
-                covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY**stride, alpha=stride)
+        for axis, covariance in enumerate(self.covariances, 1):
+            rows = gradient.transpose(axis, 1).flatten(2)
+            covariance.baddbmm_(rows, rows.mT, beta=_COVARIANCE_MEMORY)
         if steps % _REFRESH_EVERY == 0 or steps in _EARLY_REFRESHES:
             self._refresh()
         return _rotate(gradient, self.bases)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import pooch
 import safetensors.numpy
 from scipy import linalg, sparse
 
@@ -20,6 +19,8 @@ _SPARE = 8  # so that the solver does not skip one of several equal eigenvalues 
 
 def eigenpairs(triangles: Triangles, count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The lowest `k` eigenvalues, and the eigenfunctions' values at each of `count` vertices."""
+    import pooch  # slow to import
+
     used, faces = np.unique(triangles.faces.numpy(), return_inverse=True)
     if k > (most := most_eigenpairs(len(used))):
         raise ValueError(f"a mesh of {len(used)} vertices gives at most {most} eigenpairs, not {k}")
