@@ -77,41 +77,49 @@ class Floor:
     def seconds(self, directions: int = 0) -> float:
         """Of all those calls; each with the backward passes of training or of a divergence."""
         total = 0.0
-        for (_, tracked, of_input), (inputs, count) in self.calls.items():
+        for (_, tracked, of_input), (inputs, count) in [*self.calls.items()]:
             x = inputs[0].requires_grad_(of_input)
             wanted = [x] if of_input else [p for p in self.network.parameters() if p.requires_grad]
 
             def passes(inputs=inputs, tracked=tracked, wanted=wanted) -> None:
                 with torch.set_grad_enabled(tracked):
-                    output = self.network(*inputs)
+                    output = self.network.forward(*inputs)
                 for _ in range(tracked * max(directions, 1)):
                     torch.autograd.grad(output, wanted, output.detach(), retain_graph=True)
 
-            repeats = min(round(count) + 2, 15)
-            total += count * float(np.median([timed(passes)[0] for _ in range(repeats)]))
+            passes()  # untimed, to warm the caches
+            total += count * np.mean([timed(passes)[0] for _ in range(min(round(count) + 2, 15))])
         return total
 
 
 def beside_floor(model: gd.ScoreModel, call: Callable[[], Any], directions: int = 0) -> str:
-    with Floor(model.network) as floor:
-        seconds = timed(call)[0]
-    return f"{seconds:.2g} ({seconds / floor.seconds(directions):.1f})"
+    """The middle one of three calls, each with its floor timed straight after."""
+    times, ratios = [], []
+    while len(times) < 3 and sum(times) < 6:
+        with Floor(model.network) as floor:
+            times.append(timed(call)[0])
+        ratios.append(times[-1] / floor.seconds(directions))
+    return f"{np.median(times):.2g} ({np.median(ratios):.2f})"
 
 
 def training(model: gd.ScoreModel, fit: Callable[..., gd.History], steps: int) -> list[str]:
-    """The set-up, and a step once the run is in its stride, with its share of the checks."""
-    floor, marks = Floor(model.network), []
+    """The set-up, and a step once the run is in its stride, with its share of the checks.
+
+    The machine's pace drifts, so each stretch between two checks is followed by its own floor.
+    """
+    floor, spans, floors, marks = Floor(model.network), [], [], [time.perf_counter()]
 
     def mark(history: gd.History) -> None:
-        marks.append((history.steps[-1], time.perf_counter()))
-        if len(marks) == 1:
-            floor.__enter__()
+        spans.append(time.perf_counter() - marks[-1])
+        floors.append(floor.seconds())
+        floor.calls.clear()
+        marks.append(time.perf_counter())
 
-    seconds = timed(lambda: fit(steps=steps, callback=mark, progress=False))[0]
-    floor.__exit__()
-    count, span = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
-    ratio = span / floor.seconds()
-    return [f"{seconds - steps * span / count:.1f}", f"{1000 * span / count:.0f} ({ratio:.2f})"]
+    with floor:
+        checks = fit(steps=steps, callback=mark, progress=False).steps
+    step = sum(spans[1:]) / (checks[-1] - checks[0])
+    ratio = sum(spans[1:]) / sum(floors[1:])
+    return [f"{spans[0] - checks[0] * step:.1f}", f"{1000 * step:.0f} ({ratio:.2f})"]
 
 
 def stored(thing: Any, **own: Any) -> str:
@@ -130,7 +138,7 @@ def points(name: str) -> list[str]:
         centres = domain.project(0.3 * torch.randn(5, *domain.shape, generator=generator))
         centres += torch.eye(2) if name == "PositiveDefinite" else 0
     data = domain.walk(torch.cat([centres] * 6000), 0.2, 2, generator=generator)
-    cells = [f"{building:.2f}", *training(model, lambda **how: gd.fit(model, data, **how), 150)]
+    cells = [f"{building:.2f}", *training(model, lambda **how: gd.fit(model, data, **how), 300)]
     cells += [beside_floor(model, lambda n=n: model.sample(n, seed=0)) for n in (10, 10_000)]
     directions = 8 if domain.dim > 16 else domain.dim
     sizes = (10, 10_000 if name == "Sphere(2)" else 2000)
@@ -162,7 +170,7 @@ def planner() -> list[str]:
 
 def import_time(module: str) -> float:
     command = [sys.executable, "-c", f"import {module}"]
-    return min(timed(lambda: subprocess.run(command, check=True))[0] for _ in range(3))
+    return min(timed(lambda: subprocess.run(command, check=True))[0] for _ in range(5))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
