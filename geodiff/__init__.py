@@ -8,6 +8,7 @@ from . import images, metrics, nn, planning, sampling, sde, testing
 from .calculus import divergence
 from .conditions import Classes, Condition, Image, Vector
 from .data import datasets, distributions, read_columns, read_labels, read_points, write_points
+from .data.geography import from_degrees, to_degrees
 from .groups import (
     SO2,
     SO3,
@@ -112,6 +113,7 @@ __all__ = [
     "divergence",
     "fit",
     "fit_autoencoder",
+    "from_degrees",
     "from_geoopt",
     "images",
     "load",
@@ -125,6 +127,7 @@ __all__ = [
     "sampling",
     "sde",
     "testing",
+    "to_degrees",
     "write_points",
 ]
 

@@ -84,7 +84,7 @@ class Classes(Condition):
             "the number of classes", classes if self.names is None else len(self.names)
         )
         if self.names and len(set(self.names)) < self.size:
-            raise ValueError(f"the names of the classes must differ, got {self.names}")
+            raise ValueError("the names of the classes must differ; give sorted(set(labels))")
 
     def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
         if self.names:
@@ -189,7 +189,11 @@ class Image(Condition):
         return PixelAction(group, *self._pixels)
 
     def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
-        return as_rows(values, self.shape, name)
+        try:
+            return as_rows(values, self.shape, name)
+        except ValueError as error:
+            error.add_note("For a picture that is larger than the model's, use images.translate.")
+            raise
 
     def calibrate(self, rows: Tensor) -> None:
         scale, shift = torch.std_mean(rows.double(), (0, 2, 3), correction=0)

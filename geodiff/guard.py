@@ -1,4 +1,4 @@
-"""Refusing a model file that describes far more than it holds, before that is built."""
+"""Refusing a model file that describes far more than it holds, or is given another domain."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .manifolds import Domain
+
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.eye, torch.rand, torch.randn)
 _SPARE_VALUES, _COPIES, _LEAST_CHARGE = 2**26, 8, 2**11
 _SMALL_SETTING = 2**16
+_WITNESSES = 256
 _SIZES = ("shape", "n", "size", "classes", "channels", "steps", "depth", "width", "widths")
 
 
@@ -47,3 +50,22 @@ class Allowance(TorchFunctionMode):
             if self.left < 0:
                 raise ValueError(f"it describes a network far larger than its {self.values} values")
         return func(*args, **kwargs)
+
+
+def witness(domain: Domain) -> dict[str, Any] | None:
+    """What tells a compact domain from others, since a file cannot hold its code."""
+    try:
+        points = domain.sample_uniform(_WITNESSES, generator=torch.Generator().manual_seed(0))
+    except ValueError:
+        return None
+    return {"points": points, "log_volume": domain.log_volume}
+
+
+def require_same_domain(domain: Domain, seen: dict[str, Any]) -> None:
+    share = float(domain.contains(seen["points"]).double().mean())
+    if share < 0.98 or not abs(domain.log_volume - seen["log_volume"]) < 0.1:
+        raise ValueError(
+            f"{domain!r} is not the domain that the model was saved on: it holds {share:.0%} of "
+            f"that one, and has a volume of {domain.volume:.3g} where that had "
+            f"{math.exp(seen['log_volume']):.3g}"
+        )

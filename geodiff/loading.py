@@ -20,7 +20,7 @@ from .groups import (
     SymmetryGroup,
     Tetrahedral,
 )
-from .guard import Allowance, require_plausible
+from .guard import Allowance, require_plausible, require_same_domain
 from .losses import (
     ConstrainedScoreMatching,
     DenoisingScoreMatching,
@@ -139,6 +139,8 @@ def load(
         for role, own in given.items():
             with Allowance(values) if role in ("network", "autoencoder") else nullcontext():
                 parts[role] = _build(role, described.get(role), own)
+        if described.get("witness"):
+            require_same_domain(parts["domain"], described["witness"])
         planner = _planner(described.get("planner"), parts["network"], robot)
         model = planner.model if planner else ScoreModel(**parts, by=described.get("by"))
         if tensors["_calibrated"].dtype == torch.float64:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import storage
 from .composition import Composition
+from .guard import witness
 from .hinting import SamplingField
 from .manifolds.checks import require_count
 from .manifolds.layout import is_image
@@ -234,7 +235,9 @@ class ScoreModel(Composition):
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically. `geodiff.load` reads it."""
-        storage.write(path, self.parts(), self.state_dict())
+        own = "settings" not in storage.describe(self.domain)
+        extra = {"witness": witness(self.domain)} if own else {}
+        storage.write(path, self.parts() | extra, self.state_dict())
 
     def parts(self) -> dict[str, Any]:
         """What a file describes, by the constructor's names."""

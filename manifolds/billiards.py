@@ -29,7 +29,7 @@ class Billiard(Region):
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         given = torch.broadcast_tensors(state.x, v, *carried)
-        start, *vectors = (each.reshape(-1, *self.shape) for each in given)
+        start, *vectors = (each.reshape(-1, *self.shape).to(state.x.dtype) for each in given)
         chart = None if state.chart is None else state.chart.expand(given[0].shape[: -self.ndim])
         origin = State(start, None if chart is None else chart.flatten())
         end, velocity, rest = self.base.move(origin, *vectors)

@@ -200,7 +200,7 @@ class Constrained(Billiard):
 
 
 def _values(functions: list[Constraint], dtype: torch.dtype, angles: Tensor, x: Tensor) -> Tensor:
-    x = (wrap(x).where(angles.to(x.device), x) if angles.any() else x).to(dtype)
+    x = (wrap(x).where(angles.to(x.device), x) if angles.any() else x).to(dtype).contiguous()
     try:
         each = [function(x) for function in functions]
     except RuntimeError as error:

@@ -74,7 +74,7 @@ class Domain(geoopt.Manifold):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "move" in vars(cls) and "rejoins" not in vars(cls):  # whose paths may be other ones
+        if {"move", "project"} & {*vars(cls)} and "rejoins" not in vars(cls):  # another geometry
             cls.rejoins = False
 
     def __init__(

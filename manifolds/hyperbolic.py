@@ -17,6 +17,9 @@ class PoincareBall(Domain):
     """Hyperbolic n-space of curvature -c, in the ball of radius 1 / sqrt(c).
 
     It computes in float64, since 1 - c |x|^2 loses digits toward the rim.
+
+    Attributes:
+        manifold: The same space in geoopt, for its Mobius operations.
     """
 
     name = "PoincareBall"

@@ -154,7 +154,10 @@ def _ring(vertices: Any, hole: bool) -> Tensor:
     """Distinct vertices, running with the region on their left."""
     ring = require_finite("a Polygon's vertices", vertices)
     if ring.ndim != 2 or ring.shape[1] != 2:
-        raise ValueError(f"a ring of a Polygon needs shape (n, 2), got {tuple(ring.shape)}")
+        raise ValueError(
+            f"a ring of a Polygon needs shape (n, 2), got {tuple(ring.shape)}"
+            + "; holes= is a list of rings" * hole
+        )
     ring = ring[(ring != ring.roll(-1, 0)).any(1)]
     if len(ring) < 3 or _area(ring) == 0:
         raise ValueError("a ring of the Polygon is empty: it encloses no area, or its edges cross")

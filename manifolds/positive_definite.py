@@ -9,6 +9,7 @@ from torch import Tensor
 from .checks import require_count
 from .domain import Domain, Moved, State
 from .layout import Matrices
+from .rows import laid_out_like
 from .small import cholesky, eigh, inverse_of_lower, times
 
 
@@ -91,7 +92,8 @@ class PositiveDefinite(Domain):
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         root = _root(x)
-        return _symmetric(_congruent(root, _logarithm(*_whiten(root, y)))).to(x.dtype)
+        velocity = _symmetric(_congruent(root, _logarithm(*_whiten(root, y)))).to(x.dtype)
+        return laid_out_like(velocity, y if y.ndim > x.ndim else x)
 
     def tangent_frame(self, state: State) -> Tensor:
         x, n = state.x, self.shape[0]

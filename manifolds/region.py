@@ -91,7 +91,7 @@ class Region(Domain):
         """
         v = self.ground.correct_score(state, v, sigma)
         distances, gradients = self.walls(state.x)
-        width = (3 * sigma).clamp(max=self._widest_layer)[:, None]
+        width = (3 * sigma).clamp(max=self._widest_layer).expand(len(v))[:, None]
         near = (distances.abs() < width).any(1).nonzero()[:, 0]
         if not len(near):
             return v

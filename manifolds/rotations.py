@@ -149,13 +149,15 @@ class Rotations(Domain):
         return orthonormalise(x)
 
     def rejoin(self, x: Tensor) -> Tensor:
-        """Two of Newton's steps, each to the mean of a matrix and its inverse transposed."""
+        """Two Newton steps: scale to determinant 1, and average with the inverse transposed."""
         entries = x.movedim((-2, -1), (0, 1))
         for _ in range(2):
             tiled = torch.cat([entries[1:], entries[:2]])
             tiled = torch.cat([tiled[:, 1:], tiled[:, :2]], 1)
             minors = (tiled[:3, :3] * tiled[1:, 1:]).addcmul(tiled[:3, 1:], tiled[1:, :3], value=-1)
-            entries = (minors / (entries[0] * minors[0]).sum(0)).lerp(entries, 0.5)
+            det = (entries[0] * minors[0]).sum(0)
+            scale = (det.abs().log() / -3).exp().copysign(det)
+            entries = entries.addcmul(minors, scale) * (scale / 2)
         return entries.movedim((0, 1), (-2, -1))
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
         for first, second in ((both[p], both[q]), (both[:, p], both[:, q])):
             turned = first.addcmul(slope, second, value=-1)
             second.addcmul_(slope, first).mul_(cos)
-            torch.mul(turned, cos, out=first)
+            first.copy_(turned * cos)
     return both[:side].diagonal(), _batch_first(both[side:])
 
 

@@ -97,6 +97,9 @@ class Sphere(Domain):
         self.heat_kernel = SphereKernel(n, self.radius)
 
     def project(self, x: Tensor) -> Tensor:
+        return x * (self.radius / torch.linalg.vector_norm(x, dim=-1, keepdim=True))
+
+    def rejoin(self, x: Tensor) -> Tensor:
         return x * (self.radius * dot(x, x).rsqrt())
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
@@ -108,7 +111,7 @@ class Sphere(Domain):
         cos, stretch = half.cos(), half.sin() / speed
         # The end and the change in each tangent both follow from the point halfway along.
         middle = (x * cos).addcmul(v, stretch, value=self.radius)
-        end, tilt = self.project(x.addcmul(middle, cos, value=-2).neg()), middle * stretch
+        end, tilt = self.rejoin(x.addcmul(middle, cos, value=-2).neg()), middle * stretch
         velocity, *rest = (
             u.addcmul(tilt, dot(u, v), value=-2 / self.radius) for u in (v, *carried)
         )

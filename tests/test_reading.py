@@ -185,6 +185,8 @@ def test_a_products_flat_factor_keeps_its_digits(tmp_path):
         "Latitude(s),Longitude(s)\n-33.5,-70\n10,20",
         "Ship's latitude,Ship's longitude\n-33.5,-70\n10,20",
         "s_lat,w_lon\n-33.5,-70\n10,20",
+        "S Lat,W Lon\n33.5,70\n-10,-20",
+        "lat,lon,wind\n-33.5,-70,W\n10,20,N",
         "south latitude,lon_W\n33.5,70\n-10,-20",
     ],
 )
@@ -202,3 +204,19 @@ def test_an_unclear_hemisphere_is_named(row, message, tmp_path):
     (tmp_path / "own.csv").write_text(f"lat,NS,lon\n33.5,S,70\n{row}\n10,N,20")
     with pytest.raises(ValueError, match=message):
         gd.read_points(tmp_path / "own.csv", gd.Sphere(2))
+
+
+def test_x_y_and_z_are_found_among_other_columns(tmp_path):
+    (tmp_path / "own.csv").write_text("id,Z,X,depth,Y\n1,3,1,9,2\n2,6,4,8,5")
+    assert gd.read_points(tmp_path / "own.csv", gd.Euclidean(3)).tolist() == [[1, 2, 3], [4, 5, 6]]
+    with pytest.raises(ValueError, match="choose them with columns="):
+        gd.read_points(tmp_path / "own.csv", gd.Euclidean(2))
+
+
+def test_degrees_in_memory_and_formats_that_are_no_tables(tmp_path):
+    points = gd.from_degrees([90.0, 0, -30], [0, 90, 180])
+    expected = torch.tensor([[0, 0, 1], [0, 1, 0], [-(0.75**0.5), 0, -0.5]])
+    torch.testing.assert_close(points.float(), expected)
+    assert [float(each) for each in gd.to_degrees([1, -1, 2**0.5])] == pytest.approx([45, -45])
+    with pytest.raises(ValueError, match=r"not as \.ply"):
+        gd.write_points(tmp_path / "points.ply", points, gd.Sphere(2))

@@ -64,3 +64,30 @@ def test_a_network_of_ones_own_may_view_its_input():
     model = gd.ScoreModel(domain, network=Flattening(3, 3))
     gd.fit(model, domain.sample_uniform(300, generator=seeded()), steps=2, progress=False)
     assert domain.contains(model.sample(300, steps=2, seed=0)).all()
+
+
+def test_so_may_a_cost_a_constraint_and_a_drift():
+    def pairs(x, t=None):
+        return (x.view(-1, 2) ** 2).view_as(x) - 0.5
+
+    models = (
+        gd.ScoreModel(gd.Constrained(gd.Box(-1, [1] * 4), pairs)),
+        gd.ScoreModel(gd.Euclidean(4), sde=gd.SDE(lambda x, t: -x + 0 * pairs(x))),
+    )
+    for model in models:
+        x = model.sample(20, steps=2, guidance=gd.sampling.Cost(pairs), seed=0)
+        assert model.domain.contains(x).all()
+
+
+@pytest.mark.parametrize("sampler", ["rk4", "heun", "sde"])
+def test_long_steps_stay_near_the_rotations(sampler):
+    domain, seen = gd.Rotations(), []
+
+    class Pull(torch.nn.Module):
+        def forward(self, x, sigma):
+            seen.append((x.mT @ x - torch.eye(3)).abs().max())
+            return 2 * torch.eye(3).expand_as(x)
+
+    x = gd.ScoreModel(domain, network=Pull()).sample(300, sampler=sampler, steps=4, seed=0)
+    assert domain.contains(x).all()
+    assert max(seen) < 0.05

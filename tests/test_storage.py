@@ -138,3 +138,14 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         gd.ScoreModel(gd.Sphere(2)).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_another_domain_than_the_saved_one_is_refused(tmp_path):
+    def half(side, radius=1):
+        return gd.Constrained(gd.Ball(2, radius), lambda x: side * x[:, 0])
+
+    gd.ScoreModel(half(1)).save(tmp_path / "model")
+    assert gd.load(tmp_path / "model", domain=half(1)).domain.contains(torch.tensor([-0.5, 0]))
+    for other in (half(-1), half(1, radius=2)):
+        with pytest.raises(ValueError, match="not the domain that the model was saved on"):
+            gd.load(tmp_path / "model", domain=other)

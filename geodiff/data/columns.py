@@ -15,6 +15,8 @@ DEGREES, RADIANS = {"deg", "degree", "degrees", "°"}, {"rad", "radian", "radian
 _LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
 _COMPASS = {"n": "north", "s": "south", "e": "east", "w": "west"}
 _FILLER = {"decimal", "dd", *_COMPASS, *_COMPASS.values(), *DEGREES, *RADIANS}
+# As in "latitude(s)", "ship's latitude" and "s_lat".
+_NO_HEMISPHERE = re.compile(r"\(s\)|['\N{RIGHT SINGLE QUOTATION MARK}]s\b|^[sw]_")
 _NOT_A_PLACE = {"err", "error", "sd", "std", "sigma", "uncertainty", "accuracy", "delta"}
 _CUSTOMARY_ORDERS = (["x", "y"], ["x", "y", "z"], ["phi", "psi"], ["phi", "psi", "omega"])
 
@@ -33,15 +35,16 @@ def choose_columns(table: Table, domain: Domain, columns: Columns | None) -> lis
         if len(found) == 2 and not table.named and not _hints_longitude_first(table):
             return found
         wanted = "a latitude and a longitude that it can tell apart, or x, y and z"
+    names = [" ".join(w for w in words(table.names[c]) if w not in _FILLER) for c in found]
+    customary = sorted(name for name in names if any(name in order for order in _CUSTOMARY_ORDERS))
+    for order in _CUSTOMARY_ORDERS:
+        if len(order) == size and sorted(order) == customary:
+            return [found[names.index(name)] for name in order]
     if len(found) != size:
         raise ValueError(
             f"{table.path} has {len(found)} numeric columns ({table.describe(found)}), and "
             f"{domain!r} needs {wanted}; choose them with columns="
         )
-    by_name = {" ".join(w for w in words(table.names[c]) if w not in _FILLER): c for c in found}
-    for order in _CUSTOMARY_ORDERS:
-        if len(order) == size and set(order) == set(by_name):
-            return [by_name[name] for name in order]
     return found
 
 
@@ -51,14 +54,12 @@ def with_hemispheres(table: Table, place: int, values: np.ndarray, letters: str)
     if place + 1 < table.width:
         beside = np.char.lower(table.cells(place + 1))
         far, marked = np.isin(beside, negative), np.isin(beside, positive + negative)
-        if far.any() and 2 * marked.sum() >= np.count_nonzero(beside):
+        if far.any() and (marked | (beside == "")).all():
             problem = f"is not {_COMPASS[letters[0]]} or {_COMPASS[letters[1]]}, as other rows are"
             table.require(marked | (values == 0), place + 1, problem)
             table.require(far | (values >= 0), place, f"is negative, but marked {positive[1]}")
             return np.where(far, -abs(values), values)
-    # The s of "latitude(s)" or "ship's latitude" is no hemisphere, and nor is that of "s_lat".
-    named = words(re.sub(r"\(s\)|['\N{RIGHT SINGLE QUOTATION MARK}]s\b", "", table.names[place]))
-    said = {*named[1:], *(word for word in named[:1] if len(word) > 1)}
+    said = {*words(_NO_HEMISPHERE.sub("", table.names[place]))}
     return -values if said & {*negative} and not said & {*positive} else values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..manifolds import Angles, Domain, FreeVectors
+from ..manifolds import Angles, Domain, Euclidean, FreeVectors
 from ..manifolds.layout import mask_of
 from ..manifolds.torus import wrap
 from ..storage import PathLike, replacing
@@ -18,6 +18,18 @@ from .columns import DEGREES, RADIANS, Columns, choose_columns, with_hemispheres
 from .geography import from_lat_lon, is_globe, radius_of, to_lat_lon
 from .table import Table, words
 
+_OTHER_FORMATS = (
+    ".ply",
+    ".obj",
+    ".stl",
+    ".off",
+    ".glb",
+    ".npz",
+    ".pt",
+    ".json",
+    ".xlsx",
+    ".parquet",
+)
 _TURN = 2 * math.pi + 1e-3
 
 
@@ -73,7 +85,10 @@ def read_points(
         values = wrap(values)
 
     values = values.reshape(-1, *domain.shape)
-    problem = f"is not on {domain!r}; if these are the wrong columns, choose others with columns="
+    problem = (
+        f"is not on {domain!r}{domain.layout.advice}. If these are the wrong columns, choose "
+        f"others with columns=. To project or drop rows, read them on {Euclidean(*domain.shape)!r}"
+    )
     require_rows(domain.contains(values), values, str(path), problem)
     points = domain.project(values)
     free = points.flatten(1)[:, mask_of(domain.layout, FreeVectors)]
@@ -112,6 +127,8 @@ def write_points(path: PathLike, points: Any, domain: Domain, *, degrees: bool =
     ends in `.tsv` and otherwise by commas.
     """
     path = Path(path)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"points are written as text or .npy, not as {path.suffix}; take .csv")
     as_points(points, domain, "points")
     rows = as_rows(points, domain.shape, "points")[0].detach().cpu()
     values, unit = rows.flatten(1).double(), "deg" if degrees else "rad"

@@ -103,11 +103,14 @@ def write_images(
     """Write numbered files that `read_images` gives back, and return their paths.
 
     Args:
-        images: (images, channels, height, width), or one of them, with 1 to 4 channels.
+        images: (..., channels, height, width), with 1 to 4 channels.
         bits: 8 or 16 for PNG, with values clipped to 0 and 1; or 32 for grey TIFF in any units.
             By default 8 if that holds the values exactly, and otherwise 16.
         overwrite: Whether these may replace an earlier set of numbered files in the folder.
     """
+    if suffix_of(Path(folder)):
+        raise ValueError(f"write_images takes a folder, and {folder} looks like a file")
+    images = images.reshape(-1, *images.shape[-3:]) if getattr(images, "ndim", 0) > 4 else images
     values = read_images(images, channels_last=False if np.ndim(images) > 2 else None).numpy()
     if bits not in (None, 8, 16, 32) or values.shape[1] > (1 if bits == 32 else 4):
         raise ValueError(

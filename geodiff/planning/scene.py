@@ -113,6 +113,16 @@ class Scene:
         parts = self.obstacles, self.extra, self.robot, self.margin
         return scene_files.describe(self.low, self.high, *parts)
 
+    def __repr__(self) -> str:
+        fixed, extra = (
+            len(each.spheres) + len(each.boxes) + bool(each.occupancy)
+            for each in (self.obstacles, self.extra)
+        )
+        return (
+            f"Scene({self.low.tolist()} to {self.high.tolist()}, {fixed} fixed and {extra} extra "
+            f"obstacles, {type(self.robot).__name__}, margin={self.margin:g})"
+        )
+
     @cached_property
     def fixed(self) -> "Scene":
         """The scene without its extra obstacles."""

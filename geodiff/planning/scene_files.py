@@ -33,7 +33,7 @@ _ROBOT_KEYS: tuple[str, ...] = (
     "link_lengths",
 )
 _ROBOT_KEYS += ("link_spheres_offset_radius", "self_collision_pairs")
-_SPELLINGS = {"centre": "center", "circles": "spheres"}
+_SPELLINGS = {"centre": "center", "circles": "spheres", "rectangles": "boxes"}
 
 
 def read(path: PathLike, robot: Robot | None, build: Callable[..., Built]) -> Built:
@@ -102,7 +102,7 @@ def _robot(entry: dict[str, Any]) -> Robot:
     kind, radius = entry["type"].lower(), entry.get("radius", 0.0)
     _refuse_near_misses(entry, _ROBOT_KEYS, "diameter|width|size")
     limits = {end: entry[f"q_{end}"] for end in ("low", "high") if f"q_{end}" in entry}
-    if kind == "point_mass":
+    if kind in ("point_mass", "disc"):
         return Disc(radius, **limits)
     if kind != "planar_arm":
         raise ValueError(

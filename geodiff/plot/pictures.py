@@ -49,6 +49,7 @@ def density(
         coastlines: Whether a sphere is the Earth.
         pixels: About how many points to evaluate.
     """
+    _require_one(model, condition)
     dots = None if data is None else _rows(data, model.domain)
     shown = _view_of(
         model.domain, _some(model, condition) if dots is None else dots, view, coastlines
@@ -148,6 +149,7 @@ def score_field(
     ax: Axes | None = None,
 ) -> Figure:
     """The score's direction at noise `sigma` as arrows, coloured by sigma x its length."""
+    _require_one(model, condition)
     domain = model.domain
     dots = _some(model, condition) if data is None else _rows(data, domain)
     shown = _view_of(domain, dots, view, coastlines)
@@ -240,6 +242,13 @@ def _rows(points: Any, domain: Domain) -> Tensor:
     if not len(rows):
         raise ValueError("there are no points to draw")
     return rows
+
+
+def _require_one(model: ScoreModel | Distribution, condition: Any) -> None:
+    if isinstance(model, ScoreModel):
+        count = model.check_condition(condition, "the picture's condition=")[1].numel()
+        if count != 1:
+            raise ValueError(f"a picture shows one condition, and condition= holds {count}")
 
 
 def _some(model: ScoreModel | Distribution, condition: Any, n: int = 2000) -> Tensor:

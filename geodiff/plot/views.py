@@ -14,6 +14,8 @@ from ..data.geography import from_lat_lon, radius_of, to_lat_lon
 from ..manifolds import Domain
 from ..manifolds.torus import wrap
 
+_OUTLINE_PIXELS = 250_000
+
 
 class View(ABC):
     """A picture plane. `limits` is (left, right, bottom, top); `unit` is its unit as a distance."""
@@ -57,13 +59,20 @@ class Plane(View):
     def __init__(self, domain: Domain, points: Tensor) -> None:
         if domain.compact:
             points = domain.sample_uniform(10_000, generator=torch.Generator().manual_seed(0))
-        self.limits = _around(points)
+        self.domain, self.limits = domain, _around(points)
 
     def flatten(self, points: Tensor) -> Tensor:
         return points
 
     def lift(self, places: Tensor) -> Tensor:
         return places
+
+    def decorate(self, ax: Axes) -> None:
+        if self.domain.compact:
+            places = self.pixels(_OUTLINE_PIXELS)[0]
+            inside = self.domain.contains(places).numpy()
+            ax.contour(*places.numpy().T, inside.T, [0.5], colors="0.3", linewidths=0.7)
+        super().decorate(ax)
 
     @property
     def aspect(self) -> float:

@@ -148,7 +148,8 @@ class Constraint(Guidance):
 
     def log_odds(self, course: Course, state: State, t: Tensor) -> Tensor:
         excess = self.linearise(course, state, t)[0].relu()
-        return -excess.square().sum(1) / (2 * course.process.sigma(t) ** 2)
+        least = course.process.sigma(course.process.time(0 * t))
+        return -excess.square().sum(1) / (2 * least**2)
 
     def iterations_at(self, excess_noise: Tensor) -> int:
         """How many, where the noise is (1 + `excess_noise`) times its least."""
@@ -235,12 +236,14 @@ class Steering:
 
 
 def _each_row(function: PointFunction, points: Tensor) -> Tensor:
-    values = function(points)
+    values = function(points.contiguous())
     if not isinstance(values, Tensor) or values.shape[:1] != points.shape[:1]:
         raise ValueError(
             f"a cost or a constraint must give a tensor with a row for each of the {len(points)} "
             f"points, and gave {tuple(values.shape) if isinstance(values, Tensor) else values!r}"
         )
+    if not values.is_floating_point():
+        raise ValueError("a cost or a constraint must give real numbers: for a <= b, write a - b")
     return values.reshape(len(points), -1)
 
 

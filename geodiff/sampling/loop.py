@@ -11,7 +11,7 @@ from torch import Tensor
 from ..manifolds import State
 from ..noise import Noise
 from ..sde import Field, Process
-from .geodesics import excursion
+from .geodesics import excursion, follow
 from .guidance import Steering
 
 
@@ -39,7 +39,7 @@ class Dynamics:
         )
 
     def drift_after(self, state: State, t: Tensor, *legs: Tensor) -> Tensor:
-        """The ODE's drift at the end of the legs, as a leg for `move` at `state`."""
+        """The ODE's drift at the end of the legs, as a leg for `advance` at `state`."""
         end, bring_home = excursion(self.process.domain, state, *legs)
         return bring_home(self.drift(end, t))
 
@@ -54,6 +54,11 @@ class Dynamics:
         return State(self.process.place(noisy, t.expand(len(noisy)), self.condition))
 
     def move(self, state: State, *legs: Tensor) -> State:
+        """Along geodesics."""
+        return follow(self.process.domain, state, *legs)[-1].state
+
+    def advance(self, state: State, *legs: Tensor) -> State:
+        """By a Runge-Kutta method's legs, which are short, and may come from `drift_after`."""
         return excursion(self.process.domain, state, *legs)[0]
 
     def random_tangent(self, state: State) -> Tensor:

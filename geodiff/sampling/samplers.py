@@ -35,7 +35,7 @@ class Heun(Sampler):
         dt = t_next - t
         first = dt * dynamics.drift(state, t)
         second = dt * dynamics.drift_after(state, t_next, first)
-        return dynamics.move(state, (first + second) / 2), carry
+        return dynamics.advance(state, (first + second) / 2), carry
 
 
 class RK4(Sampler):
@@ -57,7 +57,8 @@ class RK4(Sampler):
         k3 = dt * dynamics.drift_after(state, middle, k2 / 2)
         k4 = dt * dynamics.drift_after(state, t_next, k1 / 2, k3 - k1 / 2)
         shared = 2 * (k2 + k3)
-        return dynamics.move(state, (3 * k1 + shared - k4) / 12, (3 * k4 + shared - k1) / 12), carry
+        legs = (3 * k1 + shared - k4) / 12, (3 * k4 + shared - k1) / 12
+        return dynamics.advance(state, *legs), carry
 
 
 class _Past(NamedTuple):

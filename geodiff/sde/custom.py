@@ -90,7 +90,7 @@ class SDE(Process):
     def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
         if self._drift is None:
             return torch.zeros_like(state.x)
-        return self.domain.tangent_at(state, self._drift(state.x, per_row(t, state.x)))
+        return self.domain.tangent_at(state, self._drift(state.x.contiguous(), per_row(t, state.x)))
 
     def sigma(self, t: Tensor) -> Tensor:
         rates = self.diffusion(t[..., None] * self._nodes.to(t.dtype)) ** 2

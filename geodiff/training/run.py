@@ -71,7 +71,7 @@ class Run(ABC):
         hidden = not job.progress or job.team.rank > 0
         with (
             job.checkpoint.deferring_signals() if job.checkpoint else nullcontext(),
-            tqdm(total=1.0, disable=hidden, bar_format=layout) as bar,
+            tqdm(total=1.0, disable=hidden, bar_format=layout, mininterval=0.5) as bar,
             torch.enable_grad(),
             self.noise.lent_to_torch() as torchs_own,
         ):
