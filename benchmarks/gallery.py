@@ -25,9 +25,9 @@ SHORTENED |= dict.fromkeys(["earth", "torsions", "mesh_density", "handed_points"
 PAGE = """# Gallery
 
 Each example runs with no arguments and no download, on made-up data, and writes its picture in the
-current folder. All that learn take your own data, as `--help` shows, and `--seconds` sets the training time of
-each model. The image examples have a larger size with `--gpu`, and split your data by position, so
-give it in order of region or patient.
+current folder. Those that learn take your own data, as `--help` shows, and `--seconds` sets the
+training time of each model. The image examples have a larger size with `--gpu`, and split your data
+by position, so give it in order of region or patient.
 
 `python benchmarks/gallery.py` makes this page. The times are on [two CPU cores](figures.md).
 """

@@ -87,7 +87,7 @@ def test_windows_encodings(write, encoding):
         ("a,b\n10,20\n", "columns="),
         ("# columns: lon lat\n10 20\n", "columns="),
         ("Longitude (deg) Latitude (deg)\n10 20\n", "columns="),
-        ("x,y,z,lat_err,lon_err\n0,0,1,10,20\n", "columns="),
+        ("a,b,c,lat_err,lon_err\n0,0,1,10,20\n", "columns="),
         ("lat,lon\n33.5S,70.1W\n10,20\n11,21\n", "line 2.*'33.5S'"),
         ("id,lat,lon\n1,10,20\n#2,11,21\n3,12,22\n", "line 3, could be a comment or data"),
         ("id,lat,lon\na,10,20\nb,11,21\nTotal,21,41\n", "line 4, is a 'Total' row"),
