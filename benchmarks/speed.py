@@ -1,6 +1,7 @@
 """The time of each call that users make, small and large, beside the network's own passes."""
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -169,8 +170,11 @@ def planner() -> list[str]:
 
 
 def import_time(module: str) -> float:
-    command = [sys.executable, "-c", f"import {module}"]
-    return min(timed(lambda: subprocess.run(command, check=True))[0] for _ in range(5))
+    """With its bytecode cached, as that of an installed package is."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-X", f"pycache_prefix={cache}", "-c", f"import {module}"]
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return min(timed(lambda: subprocess.run(command, check=True, env=env))[0] for _ in range(6))
 
 
 parser = argparse.ArgumentParser(description=__doc__)
