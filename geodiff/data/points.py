@@ -18,18 +18,7 @@ from .columns import DEGREES, RADIANS, Columns, choose_columns, with_hemispheres
 from .geography import from_lat_lon, is_globe, radius_of, to_lat_lon
 from .table import Table, words
 
-_OTHER_FORMATS = (
-    ".ply",
-    ".obj",
-    ".stl",
-    ".off",
-    ".glb",
-    ".npz",
-    ".pt",
-    ".json",
-    ".xlsx",
-    ".parquet",
-)
+_OTHER_FORMATS = {"ply", "obj", "stl", "off", "glb", "npz", "pt", "json", "xlsx", "parquet"}
 _TURN = 2 * math.pi + 1e-3
 
 
@@ -127,7 +116,7 @@ def write_points(path: PathLike, points: Any, domain: Domain, *, degrees: bool =
     ends in `.tsv` and otherwise by commas.
     """
     path = Path(path)
-    if path.suffix.lower() in _OTHER_FORMATS:
+    if path.suffix[1:].lower() in _OTHER_FORMATS:
         raise ValueError(f"points are written as text or .npy, not as {path.suffix}; take .csv")
     as_points(points, domain, "points")
     rows = as_rows(points, domain.shape, "points")[0].detach().cpu()

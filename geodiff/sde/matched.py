@@ -109,10 +109,9 @@ class MatchedPrior(nn.Module):
 
         grid = heights.new_zeros(math.prod(counts))
         grid.scatter_reduce_(0, cells(self.landmarks), heights, "amax")
-        grid = torch.from_numpy(scipy.ndimage.maximum_filter(grid.view(counts).cpu(), 3)).to(
-            heights
-        )
-        return lambda x: grid.flatten()[cells(x)]
+        around = scipy.ndimage.maximum_filter(grid.view(counts).cpu(), 3)
+        grid = torch.from_numpy(around).flatten().to(heights)
+        return lambda x: grid[cells(x)]
 
     def _masses(self, domain: Domain, ends: Tensor) -> np.ndarray:
         near, shares, reached = self._neighbours(domain, ends)
