@@ -12,7 +12,6 @@ from importlib import import_module
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from kinds import OPTIONS, PLANE, _latent, _pictures, _points
 from shapes import icosphere
 
