@@ -99,6 +99,10 @@ class Composition(nn.Module):
         return self._calibrated.device
 
     @property
+    def dtype(self) -> torch.dtype:
+        return self._calibrated.dtype
+
+    @property
     def calibrated(self) -> bool:
         return bool(self._calibrated)
 
@@ -253,7 +257,7 @@ class Composition(nn.Module):
         if self.latents:
             return self.latents.decode(x)
         # A change of units can round across a wall.
-        return x if self.domain is self.sde.domain else self.domain.project(x.to(self._point_dtype))
+        return x if self.domain is self.sde.domain else self.domain.project(x.to(self.point_dtype))
 
     def features(self, given: Tensor | None) -> Tensor | None:
         """Checked and compressed conditions, as the process and the field take them."""
@@ -282,12 +286,15 @@ class Composition(nn.Module):
 
     def chunks(self, n: int) -> Iterator[slice]:
         """Runs of rows that are small enough for one call of the field."""
+        return runs(n, self.chunk_size)
+
+    @property
+    def chunk_size(self) -> int:
         shape = self.sde.domain.shape
         size = min(_CHUNK_ROWS, _CHUNK_VALUES // math.prod(shape))
         if is_image(self.domain.layout):
             size = min(size, _CHUNK_PIXELS // math.prod(shape[1:]))
-        size = max(1, size * (1 if self.device.type == "cpu" else _GPU_CHUNK_FACTOR) // self.copies)
-        return runs(n, size)
+        return max(1, size * (1 if self.device.type == "cpu" else _GPU_CHUNK_FACTOR) // self.copies)
 
     def check_condition(self, values: Any, name: str) -> tuple[Tensor | None, torch.Size]:
         if self.condition is None:
@@ -304,7 +311,7 @@ class Composition(nn.Module):
         return self.condition.hide(features, known)
 
     @property
-    def _point_dtype(self) -> torch.dtype:
+    def point_dtype(self) -> torch.dtype:
         dtype = torch.promote_types(self.units.dtype, self._calibrated.dtype)
         return torch.promote_types(dtype, self.domain.dtype)
 

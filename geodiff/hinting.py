@@ -42,11 +42,16 @@ class SamplingField:
     """
 
     def __init__(
-        self, field: HintedField, process: Process, guidance: float, self_conditioning: bool
+        self,
+        field: HintedField,
+        process: Process,
+        guidance: float,
+        self_conditioning: bool,
+        estimate: Tensor | None = None,
     ) -> None:
         self.field, self.process = field, process
         self.guidance, self.self_conditioning = guidance, self_conditioning
-        self.estimate: Tensor | None = None
+        self.estimate = estimate if self_conditioning else None
 
     def __call__(self, state: State, t: Tensor, features: Tensor | None) -> Tensor:
         if self.guidance == 1:
@@ -58,5 +63,5 @@ class SamplingField:
             without, given = both.chunk(2)
             score = without.lerp(given, self.guidance)
         if self.self_conditioning:
-            self.estimate = self.process.denoise(state.x, score, t, features)
+            self.estimate = self.process.denoise(state.x, score, t, features).detach()
         return score

@@ -1,7 +1,6 @@
 """`ScoreModel`: what a user asks of a domain, a process, a network and a group."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,30 +9,17 @@ from torch import Tensor
 
 from . import storage
 from .composition import Composition
+from .generation import Generation, Guides
 from .guard import witness
-from .hinting import SamplingField
 from .manifolds.checks import require_count
 from .manifolds.layout import is_image
 from .noise import Noise
-from .sampling import (
-    Course,
-    Dynamics,
-    Guidance,
-    Sampler,
-    Steering,
-    as_sampler,
-    guided_start,
-    integrate,
-    log_likelihood,
-)
+from .sampling import Sampler, log_likelihood
 from .summary import Summary
-from .symmetry.frames import Turn
 from .team import Team, launched_team
 from .tensors import as_tensor, evaluating, per_row, take
 
 _SUMMARY_VALUES = 2**22
-
-Guides = float | Guidance | Sequence[float | Guidance] | None
 
 
 class ScoreModel(Composition):
@@ -133,7 +119,6 @@ class ScoreModel(Composition):
                 scores.append((score * signal[rows] / self.units.scale).to(x))
         return torch.cat([x[:0], *scores]).reshape(*batch, *self.domain.shape)
 
-    @torch.no_grad()
     def sample(
         self,
         n: int | None = None,
@@ -142,6 +127,7 @@ class ScoreModel(Composition):
         sampler: Sampler | str | None = None,
         steps: int | None = None,
         guidance: Guides = None,
+        particles: int | None = None,
         seed: int | None = None,
         shared: bool = False,
     ) -> Tensor:
@@ -152,36 +138,23 @@ class ScoreModel(Composition):
                 space also "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid"; or a
                 `Sampler`. The process has a default.
             steps: By default, enough for this sampler over the model's range of noise.
-            guidance: A `Cost`, a `Constraint` or another `Guidance`. Or a number: how strongly to
-                follow a condition that has `dropout`, where 1 is the model's own conditional law
-                and 0 ignores the condition. Or a list of these.
+            guidance: A `Cost`, a `Constraint`, an `Observed` or another `Guidance`. Or a number:
+                the scale of classifier-free guidance by a condition that has `dropout`, where 1 is
+                the model's own conditional law and 0 ignores the condition. Or a list of these.
+            particles: The most candidates that a cost, a constraint or a measurement may weigh for
+                each condition. By default, enough for the samples to be nearly independent; where
+                they are not, an `EffectiveSizeWarning` says how many they are worth.
             seed: Makes the draw repeatable.
             shared: Whether launched processes divide the work. All must then call, and all get
                 the whole result.
         """
-        given, batch = self.check_condition(condition, "condition")
-        if n is not None or given is None:
-            batch = torch.Size([require_count("n, the number of samples,", n), *batch])
-        given, team = self.compress(None, given)[1], launched_team() if shared else Team()
-        source = Noise.seeded(team.common_seed(seed), self.device)
-        points = self._calibrated.new_zeros(
-            batch.numel(), *self.domain.shape, dtype=self._point_dtype
-        )
-        with evaluating(self):
-            for number, rows in list(enumerate(self.chunks(len(points))))[team.rank :: team.size]:
-                places, noise = torch.arange(rows.start, rows.stop), source.branch(number)
-                features = None if given is None else self.features(given[places % len(given)])
-                # Noise is drawn for the condition in a standard pose, so it turns with it.
-                turn = self.frames.upright(features) if self.frames and self.way.exact else None
-                features = turn.condition(features) if turn else features
-                leaning = self._leaning(guidance, turn)
-                start = guided_start(self.sde, len(places), noise, features, *leaning)
-                end = self.run_from(
-                    start.to(self._calibrated), features, noise, sampler, steps, guidance, turn
-                )
-                points[rows] = self.decode(turn.back(end) if turn else end)
-        team.add_up(points)
-        return points.view(*batch, *self.domain.shape)
+        team = launched_team() if shared else Team()
+        noise = Noise.seeded(team.common_seed(seed), self.device)
+        with evaluating(self), torch.inference_mode(False), torch.no_grad():
+            given, batch = self.check_condition(condition, "condition")
+            given = self.compress(None, given)[1]
+            generation = Generation(self, n, given, batch, sampler, steps, guidance)
+            return generation.run(noise, team, particles)
 
     @torch.inference_mode(False)
     def log_prob(
@@ -261,53 +234,13 @@ class ScoreModel(Composition):
         sampler: Sampler | str | None = None,
         steps: int | None = None,
         guidance: Guides = None,
-        turn: Turn | None = None,
     ) -> Tensor:
-        """Carry points of the prior to the data, which `turn` has put in a standard pose."""
-        strength, steering = self._leaning(guidance, turn)
-        sampler, (low, high) = as_sampler(sampler or self.sde.sampler), self.sigma_range
-        if steps is None:
-            decades = max(1.5 if self.sde.follows_data else 3, math.log10(high / low))
-            steps = math.ceil(sampler.steps_per_decade * decades)
-            steps = min(steps, self.sde.most_steps or steps)
-        field = SamplingField(self.field, self.sde, strength, self.traits.self_conditioning)
-        dynamics = Dynamics(self.sde, field, noise, features, steering)
-        state = self.sde.domain.locate(self.arrange(start))
-        end = integrate(dynamics, sampler, state, require_count("steps", steps)).x
-        if not end.isfinite().all():
-            raise FloatingPointError("the score is NaN or infinite on a sample's path")
-        return end
-
-    def _leaning(self, guidance: Guides, turn: Turn | None) -> tuple[float, Steering | None]:
-        """The strength of the condition, and any other guidance."""
-        listed = guidance if isinstance(guidance, Sequence) else [guidance] * (guidance is not None)
-        guides = [each for each in listed if isinstance(each, Guidance)]
-        strengths: list[Any] = [each for each in listed if not isinstance(each, Guidance)]
-        if len(strengths) > 1 or any(callable(each) for each in strengths):
-            raise TypeError(
-                "guidance takes one number, and instances of Guidance; wrap a function in "
-                "sampling.Cost or sampling.Constraint"
-            )
-        if strengths and not (self.condition and self.condition.dropout):
-            raise ValueError(
-                "guidance needs a model that was also trained without its condition, as with "
-                "Classes(10, dropout=0.1)"
-            )
-        steering = Steering(self._course(turn), guides) if guides else None
-        return float(strengths[0]) if strengths else 1.0, steering
-
-    def _course(self, turn: Turn | None) -> Course:
-        dtype = self._point_dtype
-
-        def decode(z: Tensor) -> Tensor:
-            x = self.units.decode(turn.back(z) if turn else z).to(dtype)
-            return self.latents.decode(x) if self.latents else x
-
-        def encode(x: Tensor) -> Tensor:
-            z = self.encode(self.compress(x, None)[0])
-            return turn.point(z) if turn else z
-
-        return Course(self.sde, decode, encode, self.traits.data_variance)
+        """Carry points of the prior to the data, in the process's coordinates."""
+        generation = Generation(self, len(start), None, torch.Size(), sampler, steps, guidance)
+        if generation.terms or generation.measurements:
+            raise ValueError("a Cost, a Constraint or an Observed chooses its own starts")
+        cases = torch.zeros(len(start), dtype=torch.long, device=start.device)
+        return generation.carry(start, cases, features, noise, generation.steering)
 
     def _progress_at(self, sigma: Any, batch: torch.Size) -> Tensor:
         sigma, (low, high) = as_tensor(sigma, "sigma").detach(), self.sigma_range

@@ -21,6 +21,7 @@ FLOORS = [
     "sampling losses symmetry",
     "defaults latents hinting",
     "composition",
+    "generation",
     "model",
     "training data testing",
     "images metrics",
@@ -60,7 +61,15 @@ def test_the_loops_name_no_particular_domain():
     kinds = {name for name, kind in vars(gd).items() if isinstance(kind, type)}
     kinds = {name for name in kinds if issubclass(getattr(gd, name), gd.Domain)} - {"Domain"}
     for part, path, package in sources():
-        if part in ("model", "composition", "sampling", "training", "losses", "hinting"):
+        if part in (
+            "model",
+            "generation",
+            "composition",
+            "sampling",
+            "training",
+            "losses",
+            "hinting",
+        ):
             assert not kinds & {name for _, name in imports(path, package)}, path
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import State
-from ..sampling import DDIM, Constraint, Course, Dynamics
+from ..sampling import DDIM, Course, Dynamics, Projection
 from ..sde import Process
 from .curves import hats
 from .scene import Scene
@@ -40,7 +40,7 @@ class Renewing(DDIM):
         return clean + heat * t_next * dynamics.random_tangent(State(noisy))
 
 
-class Avoidance(Constraint):
+class Avoidance(Projection):
     """Keeps the worst point in each of a path's worst stretches clear of a scene's obstacles.
 
     Args:

@@ -17,7 +17,7 @@ from ..manifolds.checks import require_count, require_length
 from ..model import ScoreModel
 from ..nn import PathNetwork, TemporalUNet
 from ..noise import Noise
-from ..sampling import Confine, Cost, EulerMaruyama, Guidance
+from ..sampling import Confine, Descent, EulerMaruyama, Guidance
 from ..sde import Brownian, RandomWalk, VarianceExploding
 from ..team import launched_team
 from ..tensors import as_rows
@@ -180,7 +180,7 @@ class Planner:
 
         guidance = self._avoidance(avoid, scene, weights, ends, decode)
         if cost is not None:
-            guidance.insert(0, Cost(_through(decode, Cost(cost).terms)))
+            guidance.insert(0, Descent(_through(decode, Descent(cost).terms)))
         coefficients = self.model.sample(
             n,
             condition=ends.flatten(),
@@ -254,7 +254,7 @@ class Planner:
                 costs.collision(scene, _COST_ROOM * scene.size): _COLLISION_WEIGHT / scene.span**2,
                 costs.smoothness: _SMOOTHNESS_WEIGHT / scene.span**2,
             }
-            guides = [Cost(_through(decode, terms))]
+            guides = [Descent(_through(decode, terms))]
         if self._method.reflects and scene is not self.scene:
             guides.append(Confine(Repeated(scene, self.curves.size)))
         return guides

@@ -1,11 +1,15 @@
 """From a process and a field to samples and likelihoods."""
 
 from .denoising import DDIM, DDPM, Hybrid, Multistep
-from .guidance import Confine, Constraint, Cost, Course, Guidance, Steering
+from .guidance import Confine, Course, Guidance, Steering
+from .heuristics import Descent, Projection
 from .likelihood import log_likelihood
 from .loop import Dynamics, Sampler, integrate
-from .samplers import RK4, Adams, Euler, EulerMaruyama, Heun, Langevin, as_sampler
+from .observed import Observed
+from .potentials import Constraint, Cost
+from .samplers import RK4, Adams, Euler, EulerMaruyama, Heun, Langevin, StochasticAdams, as_sampler
 from .starts import guided_start
+from .tilted import EffectiveSizeWarning
 
 __all__ = [
     "DDIM",
@@ -16,7 +20,9 @@ __all__ = [
     "Constraint",
     "Cost",
     "Course",
+    "Descent",
     "Dynamics",
+    "EffectiveSizeWarning",
     "Euler",
     "EulerMaruyama",
     "Guidance",
@@ -24,8 +30,11 @@ __all__ = [
     "Hybrid",
     "Langevin",
     "Multistep",
+    "Observed",
+    "Projection",
     "Sampler",
     "Steering",
+    "StochasticAdams",
     "as_sampler",
     "guided_start",
     "integrate",

@@ -18,7 +18,7 @@ class _Denoising(Sampler):
     def __init__(self, *, eta: float = 0.0) -> None:
         if not 0 <= eta <= 1:
             raise ValueError(f"eta must lie from 0 to 1, got {eta!r}")
-        self.eta = eta
+        self.eta, self.stochastic = eta, eta > 0
 
     def times(self, process: Process, steps: int, like: Tensor) -> Tensor:
         process.require_gaussian(type(self).__name__)

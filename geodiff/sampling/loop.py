@@ -71,10 +71,12 @@ class Sampler(ABC):
     Attributes:
         order: The error falls as steps^-order: of paths for an ODE, of the law for an SDE.
         steps_per_decade: The default number of steps for each tenfold fall in the noise.
+        stochastic: Whether it adds noise on the way.
     """
 
     order: int
     steps_per_decade: int
+    stochastic = False
 
     def times(self, process: Process, steps: int, like: Tensor) -> Tensor:
         """The `steps` + 1 times to pass through, from the prior's to the data's."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..manifolds import State
 from ..manifolds.checks import require_count
+from ..sde import Process
 from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .loop import Dynamics, Sampler
 
@@ -104,6 +105,7 @@ class EulerMaruyama(Sampler):
 
     order = 1
     steps_per_decade = 96
+    stochastic = True
 
     def step(
         self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
@@ -111,6 +113,35 @@ class EulerMaruyama(Sampler):
         dt = t_next - t
         kick = dynamics.process.diffusion(t) * (-dt).sqrt() * dynamics.random_tangent(state)
         return dynamics.move(state, dt * dynamics.drift(state, t, stochastic=True) + kick), carry
+
+
+class StochasticAdams(Sampler):
+    """The reverse SDE to weak order 2, with one network call a step: Adams-Bashforth plus noise.
+
+    The drift's change since the last step includes its response to that step's noise, which is
+    the term that Euler-Maruyama lacks.
+    """
+
+    order = 2
+    steps_per_decade = 24
+    stochastic = True
+
+    def step(
+        self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any
+    ) -> tuple[State, Any]:
+        dt = t_next - t
+        mean = drift = dynamics.drift(state, t, stochastic=True)
+        if carry is not None:
+            earlier, t_before = carry
+            mean = drift.lerp(earlier, dt / (t_before - t) / 2)
+        increment = noise_size(dynamics.process, t, t_next) * dynamics.random_tangent(state)
+        moved = dynamics.process.domain.move(state, dt * mean + increment, drift)
+        return moved.state, (moved.carried[0], t)
+
+
+def noise_size(process: Process, t: Tensor, t_next: Tensor) -> Tensor:
+    """The standard deviation of the noise that the SDE adds between two times."""
+    return process.diffusion((t + t_next) / 2) * (t - t_next).sqrt()
 
 
 class Langevin(Sampler):
@@ -122,6 +153,7 @@ class Langevin(Sampler):
 
     order = 1
     steps_per_decade = 64
+    stochastic = True
 
     def __init__(
         self, predictor: Sampler | str = "euler", *, corrections: int = 1, strength: float = 0.5
@@ -152,6 +184,7 @@ _BY_NAME: dict[str, Callable[[], Sampler]] = {
     "adams": Adams,
     "rk4": RK4,
     "sde": EulerMaruyama,
+    "adams_sde": StochasticAdams,
     "langevin": Langevin,
     "ddim": DDIM,
     "ddpm": DDPM,

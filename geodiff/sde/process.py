@@ -117,6 +117,10 @@ class Process(nn.Module, ABC):
         width = self.sigma(t) * self.signal(t)
         return width.clamp(max=self.domain.length_scale / 2) if self.domain.compact else width
 
+    def noise_std(self, t: Tensor) -> Tensor:
+        """`sigma` in the domain's own lengths, shaped like `diffusion`."""
+        return self.sigma(t)
+
     def as_seen(self, x: Tensor) -> Tensor:
         """Clean points in the coordinates that the network works in."""
         return x

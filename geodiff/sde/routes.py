@@ -76,6 +76,9 @@ class Factorwise(Brownian):
         # Each factor's own is the root of 2 s t, and its time runs s times as fast.
         return (self._scales(t).view(-1, *[1] * t.ndim) * (2 * t).sqrt()).movedim(0, -1)
 
+    def noise_std(self, t: Tensor) -> Tensor:
+        return self._scales(t) * t[..., None]
+
     def resolution(self, t: Tensor) -> Tensor:
         values = (part.resolution(s * t).reshape(*t.shape, -1) for part, s in self._scaled())
         sized = zip(values, self.domain.sizes, strict=True)

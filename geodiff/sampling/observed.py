@@ -1,0 +1,128 @@
+"""Guidance by a measurement: fixed coordinates, inpainting and other inverse problems."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from ..manifolds import Angles, Domain
+from ..manifolds.layout import mask_of
+from ..manifolds.torus import wrap
+from ..tensors import as_tensor, require_rows
+from .guidance import PointFunction
+from .potentials import Potential
+
+_RIDGE = 1e-6  # relative; measurements may repeat each other
+
+
+class Observed(Potential):
+    """Sample p(x | values), where `operator(x)` is `values` up to Gaussian noise.
+
+    Args:
+        values: One measurement or, on leading axes, several, which shape the result as several
+            conditions do. What the mask hides may be NaN.
+        mask: True where a value was measured: one for all the measurements, or one for each.
+        operator: A differentiable function from points (n, *shape) to measurements (n, ...). By
+            default the point itself is measured.
+        noise: The standard deviation of each value's error.
+
+    Attributes:
+        size: Once on a domain, the most values that any one measurement holds.
+    """
+
+    hard = True
+
+    def __init__(
+        self,
+        values: Any,
+        mask: Any = None,
+        *,
+        operator: PointFunction | None = None,
+        noise: float = 0.0,
+    ) -> None:
+        if not 0 <= noise < math.inf:
+            raise ValueError(f"noise must be a standard deviation, 0 or more; got {noise!r}")
+        if operator is not None and not callable(operator):
+            raise TypeError(f"operator must be a function of points, got {operator!r}")
+        self.measured = as_tensor(values, "values").detach()
+        self.mask = as_tensor(1 if mask is None else mask, "mask").detach()
+        if not ((self.mask == 0) | (self.mask == 1)).all():
+            raise ValueError("mask must hold True where a value was measured, and False elsewhere")
+        self.operator, self.noise, self.singular = operator, float(noise), noise == 0
+
+    def on(self, domain: Domain, points: Tensor, wanted: torch.Size) -> Self:
+        bound, shape = super().on(domain, points, wanted), self._measure(points).shape[1:]
+        measured, mask = self.measured.to(points.device), self.mask.to(points.device).bool()
+        if mask.shape == shape and measured.shape[-1:] == (int(mask.sum()),) != shape[-1:]:
+            blank = measured.new_zeros(*measured.shape[:-1], *shape)  # only the measured are given
+            measured = blank.masked_scatter(mask, measured)
+        try:
+            whole = torch.broadcast_shapes(measured.shape, mask.shape, shape)
+            fits = not measured.ndim or measured.shape[measured.ndim - len(shape) :] == shape
+        except RuntimeError:
+            fits = False
+        if not fits or whole[len(whole) - len(shape) :] != shape:
+            raise ValueError(
+                f"values have shape {tuple(measured.shape)} and mask {tuple(mask.shape)}, but a "
+                f"measurement has shape {tuple(shape)}; give several on leading axes"
+            )
+        bound.batch = whole[: len(whole) - len(shape)]
+        rows, mask = (
+            each.expand(whole).reshape(bound.batch.numel(), shape.numel())
+            for each in (measured, mask)
+        )
+        problem = "holds a NaN or an infinity that mask= does not hide"
+        require_rows((rows.isfinite() | ~mask).all(1), rows, "values", problem)
+        # Each measurement's places come first, and those with fewer are filled up with blanks.
+        bound.size = max([1, *mask.sum(1).tolist()])
+        bound._places = mask.byte().argsort(dim=1, descending=True, stable=True)[:, : bound.size]
+        bound._known = mask.gather(1, bound._places)
+        bound._targets = rows.where(mask, 0).gather(1, bound._places)
+        angles = mask_of(domain.layout, Angles).to(mask.device)
+        bound._angles = angles[bound._places] if self.operator is None and angles.any() else None
+        return bound
+
+    def _measure(self, points: Tensor) -> Tensor:
+        measured = points if self.operator is None else self.operator(points.contiguous())
+        if not isinstance(measured, Tensor) or measured.shape[:1] != points.shape[:1]:
+            raise ValueError("operator must give a tensor with a row for each of its points")
+        return measured
+
+    def values(self, points: Tensor, cases: Tensor) -> Tensor:
+        """The residuals."""
+        measured = self._measure(points).reshape(len(points), -1).gather(1, self._places[cases])
+        residuals = (measured - self._targets[cases]) * self._known[cases]
+        if self._angles is None:
+            return residuals
+        return wrap(residuals).where(self._angles[cases], residuals)
+
+    def impose(self, points: Tensor, cases: Tensor) -> Tensor:
+        """Points with the coordinates that were measured without error set to the last digit."""
+        if self.noise or self.operator is not None:
+            return points
+        flat, places = points.flatten(1), self._places[cases]
+        exact = self._targets[cases].to(flat).where(self._known[cases], flat.gather(1, places))
+        return flat.scatter(1, places, exact).view(points.shape)
+
+    def log_likelihood(self, values: Tensor) -> Tensor:
+        return -(values / self.noise).square().sum(1) / 2
+
+    def log_twist(self, values: Tensor, covariance: Tensor, nonlinearity: Tensor) -> Tensor:
+        root = torch.linalg.cholesky_ex(self._with_noise(covariance, nonlinearity)).L
+        standard = torch.linalg.solve_triangular(root, values[..., None], upper=False)
+        # The determinant is the co-area factor: where a measurement is steep, less mass meets it.
+        return -standard.square().sum((1, 2)) / 2 - root.diagonal(dim1=1, dim2=2).log().sum(1)
+
+    def finish(self, values: Tensor, covariance: Tensor) -> Tensor:
+        """Shrink residuals of variance noise^2 + covariance to those of the noise alone."""
+        variances, axes = torch.linalg.eigh(self._with_noise(covariance, 0))
+        along = (values[:, None] @ axes) * self.noise / variances[:, None].sqrt()
+        return (along @ axes.mT)[:, 0] - values
+
+    def violation(self, values: Tensor) -> Tensor:
+        return values * self.singular
+
+    def _with_noise(self, covariance: Tensor, nonlinearity: Tensor | float) -> Tensor:
+        own = covariance.diagonal(dim1=1, dim2=2)
+        return covariance + (self.noise**2 + nonlinearity**2 + _RIDGE * own + 1e-100).diag_embed()
