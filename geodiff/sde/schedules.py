@@ -1,13 +1,16 @@
 """The noise schedules of DDPM and its successors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..manifolds.checks import require_count
+from ..manifolds.checks import require_count, require_length
+from ..tensors import per_row
 
 _USUAL_BETAS = {
     "linear": (1e-4, 0.02),
@@ -16,7 +19,8 @@ _USUAL_BETAS = {
     "cosine": (0.0, 0.999),
 }
 _COSINE_OFFSET = 0.008
-_SPACINGS = ("trailing", "leading")
+_SPACINGS = ("trailing", "leading", "linspace")
+_OPTIONAL = ("skip_last", "clip", "threshold")
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,14 @@ class Schedule:
         steps: How many there are.
         discrete: Whether training and sampling keep to whole steps, or also go between them.
         betas: The first and the last, if not the usual ones. For "cosine", the bounds on them.
-        spacing: A discrete sampler's steps end at the noisiest ("trailing"), or start from the
-            cleanest ("leading").
+        spacing: A discrete sampler's steps end at the noisiest ("trailing"), start from the
+            cleanest ("leading"), or include both ("linspace"); see Lin et al. (2024), table 2.
         offset: How many steps later than that "leading" ones lie.
+        skip_last: Whether "leading" and "linspace" lay out one step more and skip the cleanest,
+            as DPM-Solver does.
+        clip: The samplers that denoise keep their estimate of the data within plus or minus this.
+        threshold: Dynamic thresholding (Saharia et al., 2022): they clip each estimate at this
+            quantile of its absolute values, held from 1 to `clip`, and divide it by that bound.
     """
 
     name: str = "linear"
@@ -40,6 +49,9 @@ class Schedule:
     betas: tuple[float, float] | None = None
     spacing: str = "trailing"
     offset: int = 0
+    skip_last: bool = False
+    clip: float | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         if self.name not in _USUAL_BETAS:
@@ -50,6 +62,15 @@ class Schedule:
             raise ValueError("a schedule needs at least 2 steps")
         if self.betas is not None and not 0 < self.betas[0] <= self.betas[1] < 1:
             raise ValueError(f"betas must rise from above 0 to below 1, got {self.betas}")
+        if not 0 <= self.offset < self.steps:
+            raise ValueError(f"offset must lie from 0 to {self.steps - 1}, got {self.offset}")
+        if self.clip is not None:
+            require_length("clip", self.clip)
+        if self.threshold is not None and not (self.clip and 0 < self.threshold <= 1):
+            raise ValueError(
+                f"threshold must be a quantile above 0 and up to 1, and needs clip; "
+                f"got threshold={self.threshold} and clip={self.clip}"
+            )
 
     @cached_property
     def sigmas(self) -> Tensor:
@@ -95,4 +116,23 @@ class Schedule:
             )
         if self.spacing == "trailing":
             return self.sigma((places / count * self.steps).round() - 1)
-        return self.sigma((places - 1) * (self.steps // count) + self.offset)
+        laid_out = min(count + self.skip_last, self.steps)
+        if self.spacing == "leading":
+            rising = np.arange(laid_out) * (self.steps // laid_out) + self.offset
+        else:  # torch's linspace rounds some halves the other way than diffusers does
+            rising = np.linspace(0, self.steps - 1, laid_out).round()
+        return self.sigma(torch.from_numpy(rising).flip(0)[:count])
+
+    def clipped(self, clean: Tensor) -> Tensor:
+        """Estimates of the data, one a row, after `clip` and `threshold`."""
+        if self.clip is None:
+            return clean
+        if self.threshold is None:
+            return clean.clamp(-self.clip, self.clip)
+        quantiles = clean.flatten(1).abs().quantile(self.threshold, dim=1)
+        bound = per_row(quantiles.clamp(1, self.clip), clean)
+        return clean.clamp(-bound, bound) / bound
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, less unused options: they are a checkpoint's identity."""
+        return {k: v for k, v in asdict(self).items() if v or k not in _OPTIONAL}
