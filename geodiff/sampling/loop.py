@@ -47,7 +47,7 @@ class Dynamics:
         """The state as data plus noise of size `t`, and the mean of that data."""
         process, times = self.process, t.expand(len(state.x))
         clean = process.denoise(state.x, self.score(state, t), times, self.condition)
-        return process.network_input(state.x, times, self.condition), clean
+        return process.network_input(state.x, times, self.condition), process.clipped(clean)
 
     def place(self, noisy: Tensor, t: Tensor) -> State:
         """The state that stands for this data plus noise of size `t`."""

@@ -1,6 +1,5 @@
 """The two usual processes of flat space. Both add Gaussian noise, and their time is its size."""
 
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -103,9 +102,12 @@ class VariancePreserving(FlatProcess):
             return super().levels(steps, like)
         return self.schedule.for_sampling(steps).to(like)
 
+    def clipped(self, clean: Tensor) -> Tensor:
+        return self.schedule.clipped(clean) if self.schedule else clean
+
     def settings(self) -> dict[str, Any] | None:
         ends = {"sigma_min": self.sigma_min, "sigma_max": self.sigma_max}
-        return {"schedule": asdict(self.schedule)} if self.schedule else ends
+        return {"schedule": self.schedule.settings()} if self.schedule else ends
 
     def _set_range(self, low: float, high: float, spread: float) -> None:
         if self.schedule:

@@ -138,6 +138,10 @@ class Process(nn.Module, ABC):
         """The mean of the data given `x`, by Tweedie's formula, if the process is `gaussian`."""
         return self.network_input(x, t, condition) + per_row(t**2 * self.signal(t), x) * score
 
+    def clipped(self, clean: Tensor) -> Tensor:
+        """An estimate of the data, within any range to which the samplers that denoise keep it."""
+        return clean
+
     def require_gaussian(self, user: str) -> None:
         if not self.gaussian:
             raise ValueError(
