@@ -79,7 +79,7 @@ class Composition(nn.Module):
         self.regulariser = Regulariser()
         if network is None:
             network = defaults.network_for(domain, symmetry, self.by, condition, settings)
-        defaults.require_fits(network, condition)
+        defaults.require_fits(network, domain, condition)
         self.network = network
         self._caller: Callable[..., Tensor] | None = None  # stands in for it while `running`
         if self.traits.self_conditioning:
