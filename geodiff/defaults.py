@@ -80,8 +80,10 @@ def way_for(
     return by
 
 
-def require_fits(network: nn.Module, condition: Condition | None) -> None:
-    """Refuse a U-Net that was built for another condition."""
+def require_fits(network: nn.Module, domain: Domain, condition: Condition | None) -> None:
+    """Refuse a network that was built for other data or another condition."""
+    if isinstance(network, Network):
+        network.require_suits(domain, condition)
     if isinstance(network, UNet):
         own = {name: network.settings()[name] for name in _condition_settings(condition)}
         if own != _condition_settings(condition):

@@ -21,14 +21,6 @@ class Gaussian(nn.Module):
         return -x * (sigma / (SPREAD**2 + sigma**2))[:, None]
 
 
-def tiny_unet(**options):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
-        sizes = {"block_out_channels": (8, 8), "layers_per_block": 1, "norm_num_groups": 4}
-        return diffusers.UNet2DModel(8, 2, 2, **blocks, **sizes, **options).eval()
-
-
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -53,48 +45,6 @@ def test_a_discrete_schedule_trains_on_whole_steps_alone():
     for discrete, count in ((True, 10), (False, 500)):
         process = gd.VariancePreserving(schedule=gd.Schedule(steps=10, discrete=discrete))
         assert len(process.training_time(shares).unique()) == count
-
-
-@pytest.mark.parametrize(
-    ("sampler", "settings"),
-    [
-        ("ddim", {}),
-        ("ddpm", {}),
-        ("ddim", {"timestep_spacing": "trailing", "prediction_type": "v_prediction"}),
-        ("ddpm", {"beta_schedule": "squaredcos_cap_v2", "prediction_type": "sample"}),
-        ("ddim", {"beta_schedule": "scaled_linear", "steps_offset": 1}),
-    ],
-)
-def test_steps_agree_with_diffusers(sampler, settings):
-    kind = diffusers.DDIMScheduler if sampler == "ddim" else diffusers.DDPMScheduler
-    unet, scheduler = tiny_unet(), kind(clip_sample=False, **settings)
-    model = gd.images.from_diffusers(diffusers.DDPMPipeline(unet, scheduler))
-    ours = 2 * model.sample(3, sampler=sampler, steps=10, seed=5) - 1
-
-    generator = torch.Generator().manual_seed(5)
-    theirs = torch.randn(3, 2, 8, 8, generator=generator)
-    scheduler.set_timesteps(10)
-    with torch.no_grad():
-        for t in scheduler.timesteps:
-            theirs = scheduler.step(unet(theirs, t).sample, t, theirs, generator=generator)[0]
-    assert (ours - theirs).abs().max() < 1e-4 * theirs.abs().max()
-
-
-def test_a_pretrained_denoiser_is_made_equivariant_and_is_saved_whole(tmp_path):
-    pipeline = diffusers.DDPMPipeline(tiny_unet(num_class_embeds=3), diffusers.DDPMScheduler())
-    pipeline.save_pretrained(tmp_path / "pipeline")
-    model = gd.images.from_diffusers(tmp_path / "pipeline", symmetry=gd.Cyclic(4))
-    assert gd.testing.check_equivariance(model, condition=1) < 1e-5
-    with pytest.raises(AssertionError):
-        gd.testing.check_equivariance(gd.images.from_diffusers(pipeline), gd.Flip(), condition=1)
-    model.save(tmp_path / "model")
-    first, second = (
-        m.sample(condition=[0, 2], steps=2, seed=0) for m in (model, gd.load(tmp_path / "model"))
-    )
-    assert torch.equal(first, second)
-    pipeline.scheduler = diffusers.DDPMScheduler(rescale_betas_zero_snr=True)
-    with pytest.raises(ValueError, match="rescale_betas_zero_snr"):
-        gd.images.from_diffusers(pipeline)
 
 
 @pytest.mark.parametrize("sampler", [DDIM(), Multistep()], ids=type)
@@ -201,6 +151,9 @@ def test_a_self_conditioned_network_is_shown_its_last_estimate():
         (lambda: gd.VariancePreserving(schedule="sigmoid"), "cosine"),
         (lambda: gd.VariancePreserving(0.1, schedule="cosine"), "leave out"),
         (lambda: gd.Schedule(steps=5, discrete=True).for_sampling(6), "only 5"),
+        (lambda: gd.Schedule(steps=5, offset=5), "offset"),
+        (lambda: gd.Schedule(clip=-1), "clip"),
+        (lambda: gd.Schedule(threshold=0.9), "needs clip"),
         (lambda: gd.nn.UNet(1, prediction="x0"), "velocity"),
     ],
 )

@@ -81,6 +81,7 @@ class PretrainedAutoencoder(Autoencoder):
 
     Args:
         source: Its name on the Hugging Face hub, or its folder; or its configuration alone.
+            Weights in half precision are copied to float32.
         options: For `from_pretrained`, such as `subfolder="vae"`.
     """
 
@@ -90,14 +91,19 @@ class PretrainedAutoencoder(Autoencoder):
         super().__init__()
         self.network = from_diffusers("AutoencoderKL", source, options)
         config = self.network.config
+        if config.out_channels != config.in_channels:
+            raise ValueError(
+                f"an autoencoder must give back what it takes, but this has in_channels="
+                f"{config.in_channels} and out_channels={config.out_channels}"
+            )
         self.channels, self.latent_channels = config.in_channels, config.latent_channels
         self.factor = 2 ** (len(config.block_out_channels) - 1)
 
     def encode(self, images: Tensor) -> Tensor:
-        return self.network.encode(images).latent_dist.mode()
+        return self.network.encode(images.to(self.network.dtype)).latent_dist.mode().to(images)
 
     def decode(self, latents: Tensor) -> Tensor:
-        return self.network.decode(latents).sample
+        return self.network.decode(latents.to(self.network.dtype)).sample.to(latents)
 
     def settings(self) -> dict[str, Any]:
         return {"source": plain_config(self.network)}

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..conditions import Condition
 from ..groups import ContinuousGroup, SymmetryGroup
+from ..manifolds import Domain
 from ..summary import Summary
 
 
@@ -24,6 +26,9 @@ class Network(nn.Module):
     self_conditioning = False
     learning_rate = 0.01
     takes_rows_last = False
+
+    def require_suits(self, domain: Domain, condition: Condition | None) -> None:
+        """Raise a `ValueError`, as a model is built, if the network cannot serve it."""
 
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         """Take any scale from the training points."""
