@@ -279,3 +279,14 @@ def test_other_misfits_are_refused(unet):
             gd.ScoreModel(domain, network=gd.nn.DiffusersDenoiser(unet, {}))
     with pytest.raises(ValueError, match="out_channels=1"):
         gd.nn.PretrainedAutoencoder({"out_channels": 1})
+
+
+def test_a_checkpoint_whose_schedule_does_not_clip_resumes_from_its_own_file(unet, tmp_path):
+    model = from_diffusers(DDPMPipeline(unet, DDPMScheduler(clip_sample=False)))
+    stored = ["name", "steps", "discrete", "betas", "spacing", "offset"]
+    assert list(model.sde.settings()["schedule"]) == stored
+    images = torch.rand(8, 2, 8, 8, generator=seeded())
+    gd.fit(model, images, steps=1, checkpoint=tmp_path, progress=False)
+    resumed = gd.load(tmp_path / "checkpoint.safetensors")
+    gd.fit(resumed, images, steps=2, checkpoint=tmp_path, progress=False)
+    assert not all(map(torch.equal, resumed.parameters(), model.parameters()))

@@ -118,7 +118,7 @@ class Schedule:
             return self.sigma((places / count * self.steps).round() - 1)
         laid_out = min(count + self.skip_last, self.steps)
         if self.spacing == "leading":
-            rising = np.arange(laid_out) * (self.steps // laid_out) + self.offset
+            rising: np.ndarray = np.arange(laid_out) * (self.steps // laid_out) + self.offset
         else:  # torch's linspace rounds some halves the other way than diffusers does
             rising = np.linspace(0, self.steps - 1, laid_out).round()
         return self.sigma(torch.from_numpy(rising).flip(0)[:count])
