@@ -55,26 +55,33 @@ def divergence_of(
     vectors: Tensor, domain: Domain, state: State, probes: Tensor | None, *, trained: bool = False
 ) -> Tensor:
     """Of `vectors` that autograd traced from `state.x`. It has a gradient only if `trained`."""
-    x = state.x
-
-    def gradient(output: Tensor, along: Tensor) -> Tensor:
-        if not output.requires_grad:
-            return torch.zeros_like(x)
-        return torch.autograd.grad(
-            output, x, along, retain_graph=True, create_graph=trained, materialize_grads=True
-        )[0]
-
-    with torch.no_grad():
-        fixed = State(x.detach(), state.chart)
-        if probes is None:
-            directions = domain.tangent_frame(fixed)
-        else:
-            scaled = probes.transpose(0, 1) / probes.shape[1] ** 0.5
-            directions = torch.stack([domain.tangent_at(fixed, each) for each in scaled])
-    # div v = trace of dv over the tangent space + v . grad log(volume element)
-    log_element = domain.log_volume_element(x)
-    terms = vectors * gradient(log_element, torch.ones_like(log_element))
-    for direction in directions:
-        terms = terms + direction * gradient(vectors, direction)
+    terms = volume_term(vectors, domain, state.x, trained=trained)
+    for direction in probe_directions(domain, state, probes):
+        terms = terms + direction * gradient(vectors, state.x, direction, trained=trained)
     total = terms.flatten(1).sum(1)
     return total if trained else total.detach()
+
+
+def volume_term(vectors: Tensor, domain: Domain, x: Tensor, *, trained: bool = False) -> Tensor:
+    """Summed over coordinates, it is div v less the trace of dv: v . grad log(volume element)."""
+    log_element = domain.log_volume_element(x)
+    return vectors * gradient(log_element, x, torch.ones_like(log_element), trained=trained)
+
+
+@torch.no_grad()
+def probe_directions(domain: Domain, state: State, probes: Tensor | None) -> Tensor:
+    """Tangents e_i, stacked in front, whose sum of e_i . dv e_i is the trace or estimates it."""
+    fixed = State(state.x.detach(), state.chart)
+    if probes is None:
+        return domain.tangent_frame(fixed)
+    scaled = probes.transpose(0, 1) / probes.shape[1] ** 0.5
+    return torch.stack([domain.tangent_at(fixed, each) for each in scaled])
+
+
+def gradient(output: Tensor, x: Tensor, along: Tensor, *, trained: bool = False) -> Tensor:
+    """The vector-Jacobian product, which is 0 where `output` does not depend on `x`."""
+    if not output.requires_grad:
+        return torch.zeros_like(x)
+    return torch.autograd.grad(
+        output, x, along, retain_graph=True, create_graph=trained, materialize_grads=True
+    )[0]

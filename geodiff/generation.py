@@ -25,7 +25,7 @@ from .sampling import (
     guided_start,
     integrate,
 )
-from .sampling.moments import MomentMatching
+from .sampling.moments import STEPS_PER_DECADE, MomentMatching
 from .sampling.potentials import MOST_VALUES, Potential
 from .sampling.source import Source, Term
 from .sampling.tilted import INDEPENDENT, Tilted
@@ -162,9 +162,8 @@ class Generation(Source):
         def chunked(state: State, t: Tensor, features: Tensor | None) -> Tensor:
             return torch.cat([f(state.select(r), t[r], take(features, r)) for r, f in fields])
 
-        steps = self.given_steps or min(
-            self._steps(sampler.steps_per_decade), model.sde.most_steps or math.inf
-        )
+        per_decade = max(sampler.steps_per_decade, STEPS_PER_DECADE * bool(self.measurements))
+        steps = self.given_steps or min(self._steps(per_decade), model.sde.most_steps or math.inf)
         field = chunked if len(fields) > 1 else fields[0][1]
         dynamics = Dynamics(model.sde, field, noise, features, steering)
         end = integrate(

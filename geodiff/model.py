@@ -1,6 +1,7 @@
 """`ScoreModel`: what a user asks of a domain, a process, a network and a group."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +14,15 @@ from .generation import Generation, Guides
 from .guard import witness
 from .manifolds.checks import require_count
 from .manifolds.layout import is_image
+from .manifolds.rows import runs
 from .noise import Noise
-from .sampling import Sampler, log_likelihood
+from .sampling import Estimate, LikelihoodNoiseWarning, Sampler, estimate_log_likelihood
+from .sampling.likelihood import MOST_EXACT_DIMENSIONS
 from .summary import Summary
 from .team import Team, launched_team
 from .tensors import as_tensor, evaluating, per_row, take
 
-_SUMMARY_VALUES = 2**22
+_SUMMARY_VALUES, _FRAME_VALUES = 2**22, 2**25
 
 
 class ScoreModel(Composition):
@@ -148,6 +151,7 @@ class ScoreModel(Composition):
             shared: Whether launched processes divide the work. All must then call, and all get
                 the whole result.
         """
+        self._require_fitted()
         team = launched_team() if shared else Team()
         noise = Noise.seeded(team.common_seed(seed), self.device)
         with evaluating(self), torch.inference_mode(False), torch.no_grad():
@@ -156,7 +160,6 @@ class ScoreModel(Composition):
             generation = Generation(self, n, given, batch, sampler, steps, guidance)
             return generation.run(noise, team, particles)
 
-    @torch.inference_mode(False)
     def log_prob(
         self,
         x: Any,
@@ -172,10 +175,37 @@ class ScoreModel(Composition):
         Args:
             tolerance: The error allowed to each integration step, in nats.
             probes: Use Hutchinson's estimate with this many probes. By default the divergence is
-                exact up to 16 dimensions, and has 8 probes above.
+                exact up to 512 dimensions. Above, it has 8 probes, and a `LikelihoodNoiseWarning`
+                gives the size of their error if that is beyond the tolerance.
             blur: Give the density after noise of this size, as a map with coarse pixels needs.
             seed: Of the probes.
         """
+        found, error = self.estimate_log_prob(
+            x, condition=condition, tolerance=tolerance, probes=probes, blur=blur, seed=seed
+        )
+        if probes is None and (error > tolerance * self.domain.dim**0.5).any():
+            warnings.warn(
+                f"in {self.domain.dim} dimensions log_prob is an unbiased estimate, here with a "
+                f"standard error of up to {float(error.max()):.3g} nats. estimate_log_prob returns "
+                "each point's, and probes= lowers it",
+                LikelihoodNoiseWarning,
+                stacklevel=2,
+            )
+        return found
+
+    @torch.inference_mode(False)
+    def estimate_log_prob(
+        self,
+        x: Any,
+        *,
+        condition: Any = None,
+        tolerance: float = 0.01,
+        probes: int | None = None,
+        blur: float | None = None,
+        seed: int | None = 0,
+    ) -> Estimate:
+        """`log_prob`, and the standard error that the probes leave in each value."""
+        self._require_fitted()
         if self.latents or self.traits.self_conditioning:
             raise ValueError("a latent or self-conditioned model has no likelihood")
         if not tolerance > 0:
@@ -189,11 +219,14 @@ class ScoreModel(Composition):
             start = self._progress_at(blur, torch.Size())
         t, noise = self.sde.time(start), Noise.seeded(seed, self.device)
         result = self._calibrated.new_full((len(x),), -math.inf)
+        error, size = torch.zeros_like(result), self.chunk_size
+        if probes is None and self.domain.dim <= MOST_EXACT_DIMENSIONS:  # each row has a frame
+            size = max(1, min(size, _FRAME_VALUES // math.prod(self.domain.shape) ** 2))
         with evaluating(self):
-            for rows in (inside[chunk] for chunk in self.chunks(len(inside))):
+            for rows in (inside[chunk] for chunk in runs(len(inside), size)):
                 features = self.features(take(given, rows))
                 z = self.arrange(self.encode(x[rows].detach()))
-                result[rows] = log_likelihood(
+                result[rows], error[rows] = estimate_log_likelihood(
                     self.sde,
                     self.field,
                     self.sde.place(z, t.expand(len(rows)), features),
@@ -204,7 +237,7 @@ class ScoreModel(Composition):
                     start=float(start),
                 )
         result += self.domain.dim * self.sde.signal(t).log() - self.units.log_jacobian
-        return result.view(batch).to(x.device)
+        return Estimate(result.view(batch).to(x.device), error.view(batch).to(x.device))
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically. `geodiff.load` reads it."""
@@ -241,6 +274,13 @@ class ScoreModel(Composition):
             raise ValueError("a Cost, a Constraint or an Observed chooses its own starts")
         cases = torch.zeros(len(start), dtype=torch.long, device=start.device)
         return generation.carry(start, cases, features, noise, generation.steering)
+
+    def _require_fitted(self) -> None:
+        if not self.calibrated and self.traits.untrained:
+            raise ValueError(
+                "the model has learned nothing yet; call geodiff.fit(model, data) first, or "
+                "model.calibrate(data) for an untrained baseline"
+            )
 
     def _progress_at(self, sigma: Any, batch: torch.Size) -> Tensor:
         sigma, (low, high) = as_tensor(sigma, "sigma").detach(), self.sigma_range

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..conditions import Condition
+from ..extras import is_built_in
 from ..groups import ContinuousGroup, SymmetryGroup
 from ..manifolds import Domain
 from ..summary import Summary
@@ -32,6 +33,13 @@ class Network(nn.Module):
 
     def calibrate(self, summary: Summary, sigma_min: float) -> None:
         """Take any scale from the training points."""
+
+    @property
+    def untrained(self) -> bool:
+        """The library's networks tell by their last layer, `exit`, which starts at zero."""
+        last = getattr(self, "exit", None)
+        known = is_built_in(self) and isinstance(last, nn.Module)
+        return known and not any(weight.any() for weight in last.parameters())  # type: ignore[union-attr]
 
     @property
     def data_variance(self) -> Tensor | float:

@@ -15,7 +15,7 @@ from ..conditions import Vector
 from ..manifolds import Euclidean
 from ..manifolds.checks import require_count, require_length
 from ..model import ScoreModel
-from ..nn import PathNetwork, TemporalUNet
+from ..nn import PathNetwork
 from ..noise import Noise
 from ..sampling import Confine, Descent, EulerMaruyama, Guidance
 from ..sde import Brownian, RandomWalk, VarianceExploding
@@ -78,10 +78,7 @@ class Planner:
 
     @property
     def trained(self) -> bool:
-        """A network of the library's own tells by its last layer, which starts at zero."""
-        network = self.model.network
-        fresh = isinstance(network, PathNetwork | TemporalUNet) and not network.exit.bias.any()
-        return self.model.calibrated and not fresh
+        return self.model.calibrated and not self.model.traits.untrained
 
     def fit(
         self,

@@ -3,7 +3,7 @@
 from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .guidance import Confine, Course, Guidance, Steering
 from .heuristics import Descent, Projection
-from .likelihood import log_likelihood
+from .likelihood import Estimate, LikelihoodNoiseWarning, estimate_log_likelihood, log_likelihood
 from .loop import Dynamics, Sampler, integrate
 from .observed import Observed
 from .potentials import Constraint, Cost
@@ -23,12 +23,14 @@ __all__ = [
     "Descent",
     "Dynamics",
     "EffectiveSizeWarning",
+    "Estimate",
     "Euler",
     "EulerMaruyama",
     "Guidance",
     "Heun",
     "Hybrid",
     "Langevin",
+    "LikelihoodNoiseWarning",
     "Multistep",
     "Observed",
     "Projection",
@@ -36,6 +38,7 @@ __all__ = [
     "Steering",
     "StochasticAdams",
     "as_sampler",
+    "estimate_log_likelihood",
     "guided_start",
     "integrate",
     "log_likelihood",

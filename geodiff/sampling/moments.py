@@ -2,7 +2,7 @@
 
 Importance weights degenerate in many dimensions. Here p(x_0 | x_t) is taken to be the Gaussian
 with Tweedie's mean and covariance, S = sigma^2 d(mean)/dx. For a measurement A x_0 with residual r,
-that adds -(d mean / dx)^T A^T (noise^2 + A S A^T)^-1 r to the score, which is exact if p is Gaussian.
+the score gains -(d mean / dx)^T A^T (noise^2 + A S A^T)^-1 r, which is exact if p is Gaussian.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,10 +17,11 @@ from ..sde import Field
 from ..tensors import per_row
 from .guidance import Course
 from .observed import Observed
-from .source import gradient, tweedie
+from .source import finite_gradient, tweedie
 
-_MOST_ITERATIONS, _TOLERANCE = 6, 0.1
-_RIDGE = 0.01  # of sigma^2, added to S: a learned Jacobian is no covariance in its least directions
+STEPS_PER_DECADE = 8  # with fewer, the sampler widens a posterior by over a tenth
+_MOST_ITERATIONS, _TOLERANCE = 32, 0.02  # a smooth image's covariance is badly conditioned
+_RIDGE = 1e-4  # of sigma^2, added to S, so that a pixel that never varies can be measured
 _NUDGE = 0.01  # of the data's spread, over which A is found by a difference
 
 
@@ -47,8 +48,8 @@ class MomentMatching:
 
         def apply(weights: Tensor) -> tuple[Tensor, Tensor]:
             """(noise^2 + A S A^T) weights, and what those weights add to the score."""
-            covector = gradient(residual, z, weights.to(residual))
-            added = process.domain.raise_gradient(x, gradient(mean, x, covector))
+            covector = finite_gradient(residual, z, weights.to(residual))
+            added = process.domain.raise_gradient(x, finite_gradient(mean, x, covector))
             shift = variance * (signal * added + _RIDGE * covector)
             stride = _NUDGE * z[0].numel() ** 0.5 / row_lengths(shift).clamp(min=1e-30)
             change = self._residual(z + per_row(stride, z) * shift) - residual
@@ -69,11 +70,11 @@ def _minimal_residual(apply: Callable[[Tensor], tuple[Tensor, Tensor]], target: 
     Generalised conjugate residuals need no symmetric M, which a learned Jacobian does not give.
     """
     left, basis, total = target, list[tuple[Tensor, Tensor]](), target.new_zeros(())
+    going = torch.ones_like(target[:, :1], dtype=torch.bool)
     for _ in range(_MOST_ITERATIONS):
-        going = length(left) > _TOLERANCE * length(target)
-        if basis and not going.any():
-            break
-        image, output = apply(left / length(left))
+        direction = left / length(left)
+        image, output = apply(direction)
+        going &= dot(direction, image) > 0  # else the Jacobian is no covariance here
         for earlier_image, earlier_output in basis:
             overlap = dot(image, earlier_image)
             image = image - overlap * earlier_image
@@ -82,4 +83,7 @@ def _minimal_residual(apply: Callable[[Tensor], tuple[Tensor, Tensor]], target: 
         basis.append((image := scale * image, output := per_row(scale, output) * output))
         share = dot(left, image)
         left, total = left - share * image, total + per_row(share, output) * output
+        going &= length(left) > _TOLERANCE * length(target)
+        if not going.any():
+            break
     return total

@@ -123,7 +123,7 @@ class StochasticAdams(Sampler):
     """
 
     order = 2
-    steps_per_decade = 24
+    steps_per_decade = 16
     stochastic = True
 
     def step(

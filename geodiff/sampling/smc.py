@@ -20,7 +20,7 @@ from ..tensors import per_row, take
 from .loop import Dynamics
 from .particles import Particles, effective_size, systematic
 from .samplers import StochasticAdams, noise_size
-from .source import Source, Term, gradient, log_likelihood_of, tweedie
+from .source import Source, Term, finite_gradient, log_likelihood_of, tweedie
 from .twist import Twist, enforce
 
 _STEPS_PER_DECADE = 24
@@ -118,7 +118,7 @@ class SMC:
                 mean, estimate = tweedie(process, here, score, times, features)
             slope = sum(twist.observe(estimate, cases, std) for twist in self.twists)
             if through_score:
-                slope = gradient(mean, here.x, slope)
+                slope = finite_gradient(mean, here.x, slope)
             else:  # the Jacobian for Gaussian data as wide as the domain's length scale
                 slope = slope / (1 + (std / self.domain.length_scale) ** 2) / process.signal(t)
             parts.append((score.detach(), *estimate, slope))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..calculus import gradient
 from ..manifolds import State
 from ..noise import Noise
 from ..sde import Field, Process
@@ -81,9 +82,6 @@ def tweedie(
     return state.x + step, moved.state
 
 
-def gradient(output: Tensor, x: Tensor, along: Tensor) -> Tensor:
-    """The vector-Jacobian product, as 0 where it is not finite or there is no graph."""
-    if not output.requires_grad:
-        return torch.zeros_like(x)
-    found = torch.autograd.grad(output, x, along, retain_graph=True, materialize_grads=True)[0]
-    return found.nan_to_num(0, 0, 0)
+def finite_gradient(output: Tensor, x: Tensor, along: Tensor) -> Tensor:
+    """The vector-Jacobian product, as 0 where it is not finite. Weights make up for that."""
+    return gradient(output, x, along).nan_to_num(0, 0, 0)

@@ -21,6 +21,7 @@ _FEWEST = (
 )
 _MOST_PLAIN, _FIRST_SMC, _MOST_SMC = 32, 4, 16  # particles for each draw
 _PILOT = 256  # plain samples, before which a case is not given up
+_LONE = 1.5  # an effective size
 _CHEAP_CHUNK = 1024  # rows; a network that takes fewer at once gets fewer particles
 _BLOCK_CHUNKS = 4
 
@@ -91,7 +92,7 @@ class Tilted:
             if not left.any():
                 return rare
             cases, pool, times = cases[left], pool.select(left), 1.2
-            while times < 4 and pool.worth(wanted, times).median() < 0.98 * wanted:
+            while times < 4 and pool.worth(wanted, times).median() < (INDEPENDENT + 0.01) * wanted:
                 times *= 1.1
             more = self._plain(cases, min(math.ceil(times * count), most) - count, noise)
             pool = Particles.independent(
@@ -110,9 +111,11 @@ class Tilted:
         )
 
     def _chosen(self, cases: Tensor, pool: Particles, wanted: int, noise: Noise) -> Drawn:
-        if not pool.log_weights.isfinite().any(1).all():
+        count = pool.log_weights.shape[1]
+        # Among many particles, one that has all the weight is only the least wrong.
+        if not (pool.worth(count) > (_LONE if count >= _PILOT and wanted > 1 else 0)).all():
             raise ValueError(
-                f"none of {pool.log_weights.shape[1]} particles could meet the cost, constraint or "
+                f"none of {count} particles could meet the cost, constraint or "
                 "measurement: it is impossible, or lies far outside what the model has learned"
             )
         # A draw from too few particles is biased, so it counts for less than one.

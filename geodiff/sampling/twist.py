@@ -9,7 +9,7 @@ from torch import Tensor
 from ..manifolds import State
 from ..noise import Noise
 from .guidance import Course
-from .source import Term, gradient
+from .source import Term, finite_gradient
 
 _NEWTON_STEPS = 30
 _REACH, _MET, _SOLVED = 8, 0.2, 1e-3  # distances, in standard deviations of the least noise
@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
             z = x.detach().requires_grad_()
             values = term.values(course.decode(z), cases)
         picks = torch.eye(values.shape[1]).to(values)[:, None].expand(-1, len(x), -1)
-        slopes = [gradient(values, z, pick) for pick in picks]
+        slopes = [finite_gradient(values, z, pick) for pick in picks]
         raised = [std**2 * course.process.domain.raise_gradient(x, each) for each in slopes]
         stacked = (torch.stack(each, 1).flatten(2).double() for each in (slopes, raised))
         return cls(values.detach().double(), *stacked)
@@ -83,7 +83,7 @@ class Twist:
         with torch.enable_grad():
             values = near.values.clone().requires_grad_()
             twist = self.potential.log_twist(values, covariance, self.nonlinearity.to(values))
-        slopes = gradient(twist, values, torch.ones_like(twist))
+        slopes = finite_gradient(twist, values, torch.ones_like(twist))
         return (slopes[..., None] * near.gradients).sum(1).to(x).view(x.shape)
 
     def collect(self) -> Tensor:

@@ -30,6 +30,8 @@ class Brownian(Process):
         sigma_max: The noise at which the prior takes over. Both default to what suits the data.
     """
 
+    # The ODE keeps a point that the score has let fall behind; the SDE pulls it back to a mode.
+    sampler = "adams_sde"
     log_range: Tensor
     prior_std: Tensor
 
