@@ -195,7 +195,9 @@ def _check_geodesics(domain: Domain, state: State, noise: Noise) -> None:
     _require(arrives(second, end.x, v), "move", "ends elsewhere when it goes in two halves")
     _require(arrives(domain.move(end, -velocity).state.x, x, v), "move", "cannot be retraced")
     if domain.has_logmap:
-        _require(arrives(domain.logmap(x, end.x), v, v), "logmap", "does not undo move")
+        # A path that a wall reflects is not the shortest, so it is shortened until few are.
+        v = v / 50 if domain.beyond_walls(x + v).any() else v
+        _require(arrives(domain.logmap(x, domain.exp(x, v)), v, v), "logmap", "does not undo move")
 
 
 def _check_uniform_law(domain: Domain, noise: Noise) -> None:

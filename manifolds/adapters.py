@@ -9,7 +9,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from .checks import require_count
+from .checks import promoted, require_count
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .hyperbolic import PoincareBall
@@ -18,10 +18,12 @@ from .product import Product
 from .sphere import Sphere
 from .stiefel import Stiefel
 
+_NEAR = 1e-3  # nearer, geoopt's logmap meets its floors or 0 / 0, and the chord stands in
 _REFUSED: dict[type, str] = {
     geoopt.CanonicalStiefel: "has a retraction but no geodesics; take Stiefel(canonical=False)",
     geoopt.BirkhoffPolytope: "has a retraction but no geodesics",
     geoopt.SphereProjection: "leaves out a pole, which noise reaches; take geoopt.Sphere()",
+    geoopt.Scaled: "has tangents that are not the velocities of its points; take its .base",
     geoopt.manifolds.siegel.siegel.SiegelManifold: "has complex coordinates",
 }
 
@@ -100,24 +102,40 @@ class GeooptDomain(Domain):
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         if self._ambient:  # geoopt's transport on such manifolds is a bare projection
             return super().move(state, v, *carried)
-        end = self.project(_in_float64(self.manifold.expmap, state.x, v.double()))
-        velocity, *rest = (
-            _in_float64(self.manifold.transp, state.x, end, u) for u in (v, *carried)
-        )
+        x = self.project(state.x.double())
+        end = self.project(_in_float64(self.manifold.expmap, x, v.double()))
+        velocity, *rest = (_in_float64(self.manifold.transp, x, end, u) for u in (v, *carried))
         return Moved(State(end.to(v.dtype)), velocity, tuple(rest))
 
+    @property
+    def has_logmap(self) -> bool:
+        return type(self.manifold).logmap is not geoopt.Manifold.logmap
+
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return _in_float64(self.manifold.logmap, x, y)
+        if not self.has_logmap:
+            return super().logmap(x, y)
+        given = promoted(x, y)
+        # Points that float32 left just off the manifold would seem sqrt(rounding) apart.
+        x, y = (self.project(each.double()) for each in given)
+        chord, squares = y - x, super().inner
+        near = squares(x, chord, keepdim=True) <= _NEAR**2 * squares(x, x, keepdim=True)
+        near &= self.inner(x, chord, keepdim=True) <= _NEAR**2
+        far = _in_float64(self.manifold.logmap, *(end.detach().where(near, end) for end in (x, y)))
+        return _in_float64(self.manifold.proju, x, chord).where(near, far).to(given[0].dtype)
 
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
     ) -> Tensor:
         # Without keepdim, geoopt's ball broadcasts the rows against each other.
-        product = _in_float64(self.manifold.inner, x, u, u if v is None else v, keepdim=True)
+        inner = super().inner if self._ambient else self.manifold.inner
+        product = _in_float64(inner, x, u, u if v is None else v, keepdim=True)
+        if v is None:  # in Minkowski's metric, rounding can leave a square below 0
+            product = product.clamp(min=0)
         return product if keepdim else product.flatten(-self.ndim)[..., 0]
 
     def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return _in_float64(self.manifold.egrad2rgrad, x, gradient.double().clone()).to(x.dtype)
+        own = torch.broadcast_tensors(gradient.double(), x)[0].clone()  # geoopt may overwrite it
+        return _in_float64(self.manifold.egrad2rgrad, x, own).to(x.dtype)
 
     def random_tangent(self, state: State, noise: Tensor) -> Tensor:
         draws = self._metric_root(state.x) @ noise.double().flatten(-self.ndim)[..., None]

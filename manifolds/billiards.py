@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .domain import Moved, State
 from .region import Region
+from .rows import per_row
 
 _MOST_BOUNCES = 256  # a path that skims a curved wall for longer stops where it is
 
@@ -19,6 +20,10 @@ class Billiard(Region):
     @abstractmethod
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         """The share of `v` that each row may go, and the outward gradient of a wall met there."""
+
+    def _wall_gradient(self, x: Tensor) -> Tensor:
+        """The gradient that `_first_hit` gives, as a function of the hit, up to a constant."""
+        return torch.zeros_like(x)  # right for flat walls
 
     def _misses_walls(self, start: Tensor, end: Tensor, distance: Tensor) -> Tensor:
         """A quick test, which may be false for a path that meets no wall."""
@@ -57,14 +62,30 @@ class Billiard(Region):
             end.put(stuck, origin.select(stuck))
         return end, ends.to(dtype)
 
+    def _hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
+        """`_first_hit`, with implicit gradients: as the path changes, the hit stays on its wall."""
+        with torch.no_grad():
+            share, wall = self._first_hit(state, v)
+        share = per_row(share, v)
+        if not (state.x.requires_grad or v.requires_grad):
+            return share, wall
+        stop, _, (velocity,) = self.base.move(state, share * v, v)
+        rate, overshoot = (
+            per_row((wall * each).flatten(1).sum(1), v)
+            for each in (velocity.detach(), stop.x - stop.x.detach())
+        )
+        hits = (share < 1) & (rate != 0)
+        excess = overshoot / rate.where(hits, torch.inf)  # 0, but with a gradient
+        gradient = self._wall_gradient((stop.x - excess * velocity).where(hits, stop.x.detach()))
+        return share - excess, wall + (gradient - gradient.detach())
+
     def _bounce(self, state: State, vectors: Tensor) -> tuple[State, Tensor]:
         """The ends of the billiard paths along the first of the stacked vectors, and all there."""
         rows = torch.arange(len(state.x), device=state.x.device)
         end, ends = state.select(rows), vectors.clone()
         left = state.x.new_ones(len(rows), *[1] * self.ndim)
         for _ in range(_MOST_BOUNCES):
-            share, wall = self._first_hit(state, left * vectors[0])
-            share = share.view_as(left)
+            share, wall = self._hit(state, left * vectors[0])
             moved = self.base.move(state, share * left * vectors[0], *vectors)
             state, vectors = moved.state, torch.stack(moved.carried)
             end.put(rows, state)

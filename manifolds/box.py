@@ -50,6 +50,7 @@ class Box(Region):
     """The points with low <= x <= high. `Box(0, 1, shape=(3, 32, 32))` holds images."""
 
     name = "Box"
+    _convex = True
 
     def __init__(self, low: Any, high: Any, *, shape: tuple[int, ...] | None = None) -> None:
         low, high = require_finite("low", low), require_finite("high", high)
@@ -83,6 +84,7 @@ class Box(Region):
         return self.clearance(x) >= 0
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        self._require_rows(x)
         low, high = self._ends_for(x)
         axes = torch.eye(self.dim).to(x).view(-1, *self.shape)
         distances = torch.cat([(x - low).flatten(1), (high - x).flatten(1)], 1)

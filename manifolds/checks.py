@@ -1,6 +1,7 @@
 """Checks of the numbers, arrays and files that users give."""
 
 import math
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,14 @@ def as_floats(values: Any) -> Tensor:
     """Any array as a tensor of floats, with all the digits that it came with."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
     return tensor if tensor.is_floating_point() else tensor.double()
+
+
+def promoted(*arrays: Any) -> list[Tensor]:
+    """The arrays as tensors of one dtype: the widest of those that are float tensors already."""
+    floats = [each for each in arrays if isinstance(each, Tensor) and each.is_floating_point()]
+    floats = floats or [as_floats(arrays[0])]
+    dtype = reduce(torch.promote_types, (each.dtype for each in floats))
+    return [as_floats(each).to(floats[0].device, dtype) for each in arrays]
 
 
 def require_length(name: str, value: Any) -> float:

@@ -86,6 +86,7 @@ class Constrained(Billiard):
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A value over its slope is the distance to first order, which is all that a wall needs."""
+        self._require_rows(x)
         values, gradients = self._gradients(x)
         normals = self._each_normal(self.locate(x), gradients)
         least = (1e-6 * values.detach() / self.length_scale) ** 2 + 1e-30
@@ -119,8 +120,8 @@ class Constrained(Billiard):
         generator = torch.Generator().manual_seed(0)
         state = self.locate(self.sample_uniform(512, generator=generator))
         v = self.random_tangent(state, torch.randn(state.x.shape, generator=generator).to(state.x))
-        share = self._first_hit(state, v := v * self.length_scale)[0]
-        stops = self.base.move(state, per_row(share, v) * v).state.x[share < 1]
+        share = self._hit(state, v := v * self.length_scale)[0]
+        stops = self.base.move(state, share * v).state.x[share.flatten() < 1]
         jumps = stops[self.clearance(stops) > 0.05 * self.length_scale]
         if len(jumps) > 5:
             raise ValueError(
@@ -147,7 +148,9 @@ class Constrained(Billiard):
         excess = self._excess(end)
         return (excess <= 0) & ((distance <= self.resolution) | (self._room(excess, distance) > 1))
 
-    @torch.no_grad()
+    def _wall_gradient(self, x: Tensor) -> Tensor:
+        return pull_back(self._excess, x)[1].nan_to_num(0, 0, 0)
+
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         share, gap = self._march(state, v)
         hit, wall = (share < 1).nonzero()[:, 0], torch.zeros_like(v)
@@ -159,7 +162,7 @@ class Constrained(Billiard):
                 start = start + gap * (excess <= 0).cumprod(1).sum(1)
             beyond = self.base.move(state, per_row(start + gap, v) * v).state.x
             share[hit] = start
-            wall[hit] = pull_back(self._excess, beyond)[1].nan_to_num(0, 0, 0)
+            wall[hit] = self._wall_gradient(beyond)
         return share, wall
 
     def _march(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:

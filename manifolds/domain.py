@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import mixing, survey, tracing
-from .checks import require_count
+from .checks import promoted, require_count
 from .heat_kernel import HeatKernel
 from .layout import Layout, Vectors
 from .rows import laid_out_like, pick_rows
@@ -71,6 +71,10 @@ class Domain(geoopt.Manifold):
     dtype = torch.float32
     rejoins = False
     _projects_straight = False
+    _why_no_logmap = (
+        "no formula for its shortest paths is written. In a cost, use the chord x - y, "
+        "which agrees with them nearby"
+    )
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -212,7 +216,7 @@ class Domain(geoopt.Manifold):
 
     @property
     def has_logmap(self) -> bool:
-        return type(self).logmap is not geoopt.Manifold.logmap
+        return type(self).logmap is not Domain.logmap
 
     @property
     def compact(self) -> bool:
@@ -242,8 +246,17 @@ class Domain(geoopt.Manifold):
         """The domain of (x - shift) / scale, if there is such a one."""
         return None
 
-    def origin(self) -> Tensor:
-        """Some point of the domain: if that is infinite, one at zero or the identity."""
+    def origin(self, *size: Any, dtype: Any = None, device: Any = None, seed: Any = None) -> Tensor:
+        """Some point of the domain: if that is infinite, one at zero or the identity.
+
+        Given a `size`, as for `random`, it fills a `geoopt.ManifoldTensor`. `seed` has no effect.
+        """
+        x = self._origin().to(device, dtype)
+        if not size:
+            return x
+        return geoopt.ManifoldTensor(x.expand(self._full_shape(size)).clone(), manifold=self)
+
+    def _origin(self) -> Tensor:
         if self.compact:
             return self.sample_uniform(1, generator=torch.Generator().manual_seed(0))[0]
         return self.project(torch.eye(*self.shape) if self.ndim == 2 else torch.zeros(self.shape))
@@ -255,6 +268,31 @@ class Domain(geoopt.Manifold):
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """The end of the geodesic from `x` with velocity `v`."""
         return laid_out_like(self.move(self.locate(x), v).state.x, x)
+
+    def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        """The velocity of the shortest geodesic from `x` to `y`, where it has a closed form."""
+        raise NotImplementedError(
+            f"{self!r} has no logmap, and so no dist or transp: {self._why_no_logmap}. To carry a "
+            "vector along a given velocity, use transp_follow_expmap"
+        )
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
+        """The geodesic distance. Its gradient is 0 where `x` is `y`."""
+        x, y = self._as_points(x, y)
+        return self.norm(x, self.logmap(x, y), keepdim=keepdim)
+
+    def _as_points(self, *given: Any) -> list[Tensor]:
+        points = promoted(*given)
+        for each in points:
+            self._assert_check_shape(each.shape, "a point")
+        return points
+
+    def _require_rows(self, x: Tensor) -> None:
+        if x.ndim != self.ndim + 1:
+            raise ValueError(
+                f"this method takes rows, with one batch axis, and got shape {tuple(x.shape)}; "
+                "use x.reshape(-1, *domain.shape)"
+            )
 
     def walk(
         self,
@@ -278,7 +316,7 @@ class Domain(geoopt.Manifold):
         return self.to_tangent(state.x, v)
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
-        """Make a network's output a score that the domain allows: tangent, and along any wall."""
+        """For rows, make a network's output an allowed score: tangent, and along any wall."""
         return self.tangent_at(state, v)
 
     def tangent_frame(self, state: State) -> Tensor:
@@ -295,6 +333,14 @@ class Domain(geoopt.Manifold):
         """The metric at `x`."""
         product = u * (u if v is None else v)
         return product.sum(tuple(range(-self.ndim, 0)), keepdim=keepdim)
+
+    def norm(self, x: Tensor, u: Tensor, *, keepdim: bool = False) -> Tensor:
+        """The length of `u` in the metric. At 0 it has the subgradient 0, as torch's norms do."""
+        square = self.inner(x, u, keepdim=keepdim)
+        if not square.requires_grad:
+            return square.sqrt()
+        zero = square == 0  # where the root's slope is infinite
+        return square.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
     def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
         """The Riemannian gradient of a function with this gradient in ambient coordinates."""
@@ -334,13 +380,37 @@ class Domain(geoopt.Manifold):
         return moved.state.x, moved.carried[0]
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        return self.expmap_transp(x, self.logmap(x, y), v)[1]
+        x, y, v = self._as_points(x, y, v)
+        return self.transp_follow_expmap(x, self.logmap(x, y), v)
 
-    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
-        return self.norm(x, self.logmap(x, y), keepdim=keepdim)
+    def transp_follow_expmap(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return self.expmap_transp(x, u, v)[1]
 
     retr = expmap
     retr_transp = expmap_transp
+    transp_follow_retr = transp_follow_expmap
+
+    def random(self, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        """Uniform points, or a wrapped normal about `origin` if the volume is infinite.
+
+        As in geoopt, `size` ends in the shape of a point, and the result is a `ManifoldTensor`.
+        """
+        shape = self._full_shape(size or self.shape)
+        if self.compact:
+            x = self.sample_uniform(math.prod(shape[: -self.ndim])).reshape(shape)
+        else:
+            x = self.walk(self.origin().expand(shape), self.length_scale / self.dim**0.5, 1)
+        return geoopt.ManifoldTensor(x.to(device, dtype), manifold=self)
+
+    def _full_shape(self, size: tuple[Any, ...]) -> tuple[int, ...]:
+        shape = tuple(geoopt.utils.size2shape(*size))
+        self._assert_check_shape(shape, "size")
+        return shape
+
+    def _check_shape(self, shape: tuple[int, ...], name: str) -> tuple[bool, str | None]:
+        if tuple(shape[-self.ndim :]) == self.shape:
+            return True, None
+        return False, f"{name} must end in the shape {self.shape} of {self!r}, got {tuple(shape)}"
 
     def _check_point_on_manifold(
         self, x: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5
@@ -351,7 +421,9 @@ class Domain(geoopt.Manifold):
     def _check_vector_on_tangent(
         self, x: Tensor, u: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5
     ) -> tuple[bool, str | None]:
-        tangent = torch.allclose(self.to_tangent(x, u), u, atol=atol, rtol=rtol)
+        # Rounding spreads over the coordinates, so it counts against the largest of them.
+        gap, size = (v.abs().flatten(-self.ndim).amax(-1) for v in (self.to_tangent(x, u) - u, u))
+        tangent = bool((gap <= atol + rtol * size).all())
         return tangent, None if tangent else f"a vector is not tangent to {self!r}"
 
 

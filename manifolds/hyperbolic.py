@@ -6,7 +6,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from .checks import require_count, require_length
+from .checks import promoted, require_count, require_length
 from .domain import Domain, Moved, State
 from .rows import dot, length
 
@@ -60,6 +60,7 @@ class PoincareBall(Domain):
         )
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = promoted(x, y)
         c, wide = self.c, x.double()
         chord, room = y.double() - wide, self._room(wide)
         squares = c * dot(chord, chord)

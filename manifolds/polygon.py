@@ -63,6 +63,7 @@ class Polygon(Billiard):
         self._require_simple(starts, ends)
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        self._require_rows(x)
         distances, edges, known = self._distances(x)
         if self._tree is not None:
             # An edge recedes as it is about to drop out of the list, so that nothing jumps.

@@ -24,8 +24,10 @@ class _FlatWalls(Billiard):
 
     normals: Tensor
     offsets: Tensor
+    _convex = True
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        self._require_rows(x)
         normals = self.normals.to(x)
         return (normals @ x.T).T.neg() + self.offsets.to(x), normals.expand(len(x), -1, -1)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import require_count
+from .checks import promoted, require_count
 from .domain import Domain, Moved, State
 from .layout import Matrices
 from .rows import laid_out_like
@@ -91,6 +91,7 @@ class PositiveDefinite(Domain):
         return Moved(State(self.project(times(ahead, ahead.mT).to(v.dtype))), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = promoted(x, y)
         root = _root(x)
         velocity = _symmetric(_congruent(root, _logarithm(*_whiten(root, y)))).to(x.dtype)
         return laid_out_like(velocity, y if y.ndim > x.ndim else x)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .checks import as_floats
+from .checks import as_floats, promoted
 from .domain import Domain, Moved, State, within
 from .heat_kernel import HeatKernel
 from .layout import Parts
@@ -81,7 +81,7 @@ class Product(Domain):
     def has_logmap(self) -> bool:
         return all(factor.has_logmap for factor in self.factors)
 
-    def origin(self) -> Tensor:
+    def _origin(self) -> Tensor:
         return self.join(*(factor.origin() for factor in self.factors))
 
     @cached_property
@@ -124,7 +124,11 @@ class Product(Domain):
         return Moved(State(end), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.join(*self.each(lambda f, x, y: f.logmap(x, y), x, y))
+        return self.join(*self.each(lambda f, x, y: f.logmap(x, y), *promoted(x, y)))
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
+        each = torch.stack([*self.each(lambda f, x, y: f.dist(x, y), *self._as_points(x, y))], -1)
+        return torch.linalg.vector_norm(each, dim=-1, keepdim=keepdim)
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
         return self.join(
@@ -188,4 +192,4 @@ class ProductKernel(HeatKernel):
 
 
 def _total(terms: Iterator[Tensor]) -> Tensor:
-    return torch.stack(list(terms)).sum(0)
+    return torch.stack(torch.broadcast_tensors(*terms)).sum(0)

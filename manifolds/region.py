@@ -25,6 +25,11 @@ class Region(Domain):
     """
 
     _stretches = True  # whether `in_units` takes a different scale for each coordinate
+    _convex = False
+    _why_no_logmap = (
+        "its shortest paths may bend round walls. For the path that ignores them, "
+        "use the same method of domain.ground"
+    )
 
     def __init__(
         self,
@@ -174,6 +179,17 @@ class Region(Domain):
 
     def locate(self, x: Tensor) -> State:
         return self.base.locate(x)
+
+    @property
+    def has_logmap(self) -> bool:
+        return self._convex or type(self).logmap is not Region.logmap
+
+    def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.base.logmap(x, y) if self._convex else super().logmap(x, y)
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """The base's, since a path that ends on a wall would be reflected there by `move`."""
+        return self.base.transp(x, y, v) if self._convex else super().transp(x, y, v)
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return self.base.to_tangent(x, v)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .checks import promoted
 from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import Matrices
@@ -180,6 +181,7 @@ class Rotations(Domain):
         return Moved(State(end), velocity, tuple(rest))
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = promoted(x, y)
         return x @ _skew(_rotation_vector(_quaternion(x.mT @ y)))
 
     def tangent_frame(self, state: State) -> Tensor:

@@ -34,6 +34,7 @@ class _Shell(Billiard):
         super().__init__(base, (self.centre - outer, self.centre + outer), volume)
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        self._require_rows(x)
         inner, outer = self.radii
         offset = x - self.centre.to(x)
         radius = ((offset * offset).sum(1, keepdim=True) + (1e-12 * outer) ** 2).sqrt()
@@ -55,6 +56,9 @@ class _Shell(Billiard):
             share = ((-along - entry.sqrt()) / speed).where((along < 0) & (entry > 0), share)
         share = share.nan_to_num(1).clamp(0, 1)
         return share, offset + share[:, None] * v  # a mirror has no side
+
+    def _wall_gradient(self, x: Tensor) -> Tensor:
+        return x
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else None
@@ -119,6 +123,7 @@ class Ball(_Shell):
     """The points of n-space within `radius` of `centre`, by default the origin."""
 
     name = "Ball"
+    _convex = True
 
     def __init__(self, n: int, radius: float = 1.0, *, centre: Any = None) -> None:
         super().__init__(n, 0.0, require_length("radius", radius), centre)

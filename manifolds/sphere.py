@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import sphere_series
-from .checks import require_count, require_length
+from .checks import promoted, require_count, require_length
 from .domain import Domain, Moved, State
 from .heat_kernel import HeatKernel
 from .layout import Directions
@@ -126,17 +126,18 @@ class Sphere(Domain):
         return frame.movedim(-2, 0)
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
-        distance = self.radius * _angle(x, y)
+        distance = self.radius * _angle(*self._as_points(x, y))
         return distance if keepdim else distance.squeeze(-1)
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         """The shortest velocity from `x` to `y`; at the antipode, one of the many."""
-        x, y = torch.broadcast_tensors(x, y)
-        far = dot(x, y) < 0
-        heading = self.to_tangent(x, torch.where(far, y + x, y - x))
-        opposite = far & ~heading.any(-1, keepdim=True)
-        heading = torch.where(opposite, self.tangent_frame(State(x))[0], heading)
-        return self.dist(x, y, keepdim=True) * functional.normalize(heading, dim=-1, eps=1e-30)
+        x, y = torch.broadcast_tensors(*promoted(x, y))
+        cos = dot(x, y) / self.radius**2
+        heading = self.to_tangent(x, torch.where(cos < 0, y + x, y - x))
+        sin = length(heading / self.radius)
+        opposite = (cos < 0) & (sin < 1e-12)
+        half_turn = math.pi * self.radius * self.tangent_frame(State(x))[0]
+        return torch.where(opposite, half_turn, heading * (torch.atan2(sin, cos) / sin))
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else None

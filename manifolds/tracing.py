@@ -84,7 +84,8 @@ def _stride(
     middle = project(ahead)
     flat = [to_tangent(middle, each) for each in vectors]
     mirrored = [2 * after - before for before, after in zip(vectors, flat, strict=True)]
-    tilt = _length(v - flat[0]) / _length(flat[0])
+    moving = speed > 1e-15  # below, lengths are their floor, and would give exp a wrong derivative
+    tilt = _length(v - flat[0]) / _length(flat[0]) * moving
     # The chord spans an arc of 2 atan(tilt) radii, where 2 tilt were asked for.
     shortfall = tilt**2 / (3 + 1.8 * tilt**2)
     end = project(x + (flat[0] + mirrored[0] * shortfall) * share)
@@ -96,7 +97,7 @@ def _stride(
         strain = (tilt.maximum(leap) / _MOST_TILT).maximum((miss / _MOST_MISS).sqrt())
     carried = (u * (length / _length(u)) for u, length in zip(landed, lengths, strict=True))
     packed = torch.stack([each.movedim(0, -1) for each in (end, *carried)])
-    return packed, strain.where(speed > 1e-15, 0).flatten()
+    return packed, strain.where(moving, 0).flatten()
 
 
 def _length(v: Tensor) -> Tensor:

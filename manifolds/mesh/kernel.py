@@ -57,6 +57,8 @@ class SpectralKernel(HeatKernel):
         self, x0: Tensor, sigma: Tensor | float, *, generator: torch.Generator | None = None
     ) -> Tensor:
         x0, width = torch.broadcast_tensors(x0, self.per_point(sigma, x0))
+        if not x0.numel():
+            return x0
         steps = math.ceil(min((2 * float(width.max()) / self.mesh.feature_size) ** 2, 64))
         return self.mesh.walk(x0, width, max(steps, 1), generator=generator)
 
@@ -67,6 +69,8 @@ class SpectralKernel(HeatKernel):
 
     def _sum(self, x: Tensor, x0: Tensor, sigma: Tensor | float, score: bool) -> Tensor:
         x, x0, widths = torch.broadcast_tensors(x, x0, self.per_point(sigma, x))
+        if not x.numel():
+            return x if score else x[..., 0]
         spectrum, results = self._sound_spectrum(float(widths.min())), []
         chunks = (each.reshape(-1, 3).split(_CHUNK) for each in (x, x0, widths))
         for at, source, width in zip(*chunks, strict=True):

@@ -43,8 +43,8 @@ class Locator:
     def nearest(self, x: Tensor, within: float = math.inf) -> tuple[Tensor, Tensor]:
         """For rows, the nearest points and their faces. Beyond `within`, any point will do."""
         rounding = 2 * torch.finfo(x.dtype).eps * x.detach().abs().amax(1).cpu() + 1e-7 * self.size
-        given = x.detach().double().cpu()
-        x = given.nan_to_num(0, 0, 0)
+        given = x.double().cpu()
+        x = given.detach().nan_to_num(0, 0, 0)
         points, faces = torch.empty_like(x), torch.empty(len(x), dtype=torch.long)
         waiting, count = torch.arange(len(x)), 2
         while len(waiting):
@@ -60,6 +60,8 @@ class Locator:
                 sure.append(~(gaps > rounding[rows]) | (gaps.clamp(max=within) <= unseen))
             waiting = waiting[~torch.cat(sure) & (count < self.tree.n)]
             count *= 4
+        if given.requires_grad:  # the search has no gradient, but the foot on the face found has
+            points = self._feet(given, faces[:, None])[:, 0]
         return points + 0 * given, faces
 
     def _feet(self, x: Tensor, faces: Tensor) -> Tensor:

@@ -90,6 +90,7 @@ class Mesh(Domain):
 
     def sum_of_modes(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """At rows, the value and gradient of the first k modes, summed by (rows, k) weights."""
+        self._require_rows(x)
         self.spectrum(k := weights.shape[1])
         tables, face = self._on(x), self._face(State(x))
         modes = self._modes[1][:, :k][tables.faces[face].cpu()].to(weights)
@@ -107,7 +108,7 @@ class Mesh(Domain):
     def contains(self, x: Tensor, *, tolerance: float = 0.02) -> Tensor:
         """The default allows for measuring, and for the facets of a smooth object."""
         x = as_floats(x)
-        rows, allowed = x.reshape(-1, 3), tolerance * self.length_scale
+        rows, allowed = x.detach().reshape(-1, 3), tolerance * self.length_scale
         allowed = max(
             allowed, 4 * torch.finfo(x.dtype).eps * float(torch.cat(self.bounds).abs().max())
         )
@@ -119,7 +120,8 @@ class Mesh(Domain):
         return self._locator.nearest(x.reshape(-1, 3))[0].to(x).view_as(x)
 
     def locate(self, x: Tensor) -> State:
-        return State(x, self._locator.nearest(x.reshape(-1, 3))[1].to(x.device).view(x.shape[:-1]))
+        faces = self._locator.nearest(x.detach().reshape(-1, 3))[1]
+        return State(x, faces.to(x.device).view(x.shape[:-1]))
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return self.tangent_at(self.locate(x), v)
@@ -148,7 +150,8 @@ class Mesh(Domain):
         )
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
-        width = (3 * sigma).clamp(max=self.feature_size)
+        self._require_rows(state.x)
+        width = (3 * sigma).clamp(max=self.feature_size).expand(len(v))
         return self._on(v).conserving(state.x, self._face(state), v, width)
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
