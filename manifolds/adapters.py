@@ -62,6 +62,9 @@ def from_geoopt(manifold: geoopt.Manifold, shape: int | tuple[int, ...]) -> Doma
         return PositiveDefinite(shape[0])
     if type(manifold) is geoopt.ProductManifold:
         return Product(*map(from_geoopt, manifold.manifolds, manifold.shapes))
+    if isinstance(manifold, geoopt.Lorentz):
+        ball = PoincareBall(shape[0] - 1, 1 / manifold.k.item())  # the same space
+        return GeooptDomain(manifold, shape, ball.length_scale)
     return GeooptDomain(manifold, shape)
 
 
@@ -74,7 +77,9 @@ def _in_float64(function: Callable[..., Tensor], *tensors: Tensor, **options: An
 class GeooptDomain(Domain):
     """Any geoopt manifold with exact geodesics, through its own methods."""
 
-    def __init__(self, manifold: geoopt.Manifold, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, manifold: geoopt.Manifold, shape: tuple[int, ...], length_scale: float | None = None
+    ) -> None:
         manifold = copy.deepcopy(manifold).double().requires_grad_(False)
         size, generator = math.prod(shape), torch.Generator().manual_seed(0)
         x, v = 0.3 * torch.randn(2, size, *shape, generator=generator, dtype=torch.float64)
@@ -85,7 +90,7 @@ class GeooptDomain(Domain):
         ambient = torch.allclose(projector, projector.T) and torch.allclose(
             manifold.egrad2rgrad(x, axes).flatten(1), projector
         )
-        super().__init__(shape, dim, None if ambient else math.inf)
+        super().__init__(shape, dim, None if ambient else math.inf, length_scale=length_scale)
         self.manifold, self._ambient = manifold, ambient
         v = manifold.proju(x, v)
         half = self.move(State(x), v / 2)
@@ -120,8 +125,11 @@ class GeooptDomain(Domain):
         chord, squares = y - x, super().inner
         near = squares(x, chord, keepdim=True) <= _NEAR**2 * squares(x, x, keepdim=True)
         near &= self.inner(x, chord, keepdim=True) <= _NEAR**2
-        far = _in_float64(self.manifold.logmap, *(end.detach().where(near, end) for end in (x, y)))
-        return _in_float64(self.manifold.proju, x, chord).where(near, far).to(given[0].dtype)
+        velocity = _in_float64(self.manifold.proju, x, chord)
+        if not near.all():
+            ends = (end.detach().where(near, end) for end in (x, y))  # lets no NaN flow back
+            velocity = velocity.where(near, _in_float64(self.manifold.logmap, *ends))
+        return velocity.to(given[0].dtype)
 
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
