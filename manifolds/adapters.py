@@ -9,7 +9,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from .checks import require_count
+from .checks import promoted, require_count
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .hyperbolic import PoincareBall
@@ -18,10 +18,12 @@ from .product import Product
 from .sphere import Sphere
 from .stiefel import Stiefel
 
+_NEAR = 1e-3  # nearer, geoopt's logmap meets its floors or 0 / 0, and the chord stands in
 _REFUSED: dict[type, str] = {
     geoopt.CanonicalStiefel: "has a retraction but no geodesics; take Stiefel(canonical=False)",
     geoopt.BirkhoffPolytope: "has a retraction but no geodesics",
     geoopt.SphereProjection: "leaves out a pole, which noise reaches; take geoopt.Sphere()",
+    geoopt.Scaled: "has tangents that are not the velocities of its points; take its .base",
     geoopt.manifolds.siegel.siegel.SiegelManifold: "has complex coordinates",
 }
 
@@ -60,6 +62,9 @@ def from_geoopt(manifold: geoopt.Manifold, shape: int | tuple[int, ...]) -> Doma
         return PositiveDefinite(shape[0])
     if type(manifold) is geoopt.ProductManifold:
         return Product(*map(from_geoopt, manifold.manifolds, manifold.shapes))
+    if isinstance(manifold, geoopt.Lorentz):
+        ball = PoincareBall(shape[0] - 1, 1 / manifold.k.item())  # the same space
+        return GeooptDomain(manifold, shape, ball.length_scale)
     return GeooptDomain(manifold, shape)
 
 
@@ -72,7 +77,9 @@ def _in_float64(function: Callable[..., Tensor], *tensors: Tensor, **options: An
 class GeooptDomain(Domain):
     """Any geoopt manifold with exact geodesics, through its own methods."""
 
-    def __init__(self, manifold: geoopt.Manifold, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, manifold: geoopt.Manifold, shape: tuple[int, ...], length_scale: float | None = None
+    ) -> None:
         manifold = copy.deepcopy(manifold).double().requires_grad_(False)
         size, generator = math.prod(shape), torch.Generator().manual_seed(0)
         x, v = 0.3 * torch.randn(2, size, *shape, generator=generator, dtype=torch.float64)
@@ -83,7 +90,7 @@ class GeooptDomain(Domain):
         ambient = torch.allclose(projector, projector.T) and torch.allclose(
             manifold.egrad2rgrad(x, axes).flatten(1), projector
         )
-        super().__init__(shape, dim, None if ambient else math.inf)
+        super().__init__(shape, dim, None if ambient else math.inf, length_scale=length_scale)
         self.manifold, self._ambient = manifold, ambient
         v = manifold.proju(x, v)
         half = self.move(State(x), v / 2)
@@ -100,24 +107,43 @@ class GeooptDomain(Domain):
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         if self._ambient:  # geoopt's transport on such manifolds is a bare projection
             return super().move(state, v, *carried)
-        end = self.project(_in_float64(self.manifold.expmap, state.x, v.double()))
-        velocity, *rest = (
-            _in_float64(self.manifold.transp, state.x, end, u) for u in (v, *carried)
-        )
+        x = self.project(state.x.double())
+        end = self.project(_in_float64(self.manifold.expmap, x, v.double()))
+        velocity, *rest = (_in_float64(self.manifold.transp, x, end, u) for u in (v, *carried))
         return Moved(State(end.to(v.dtype)), velocity, tuple(rest))
 
+    @property
+    def has_logmap(self) -> bool:
+        return type(self.manifold).logmap is not geoopt.Manifold.logmap
+
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return _in_float64(self.manifold.logmap, x, y)
+        if not self.has_logmap:
+            return super().logmap(x, y)
+        given = promoted(x, y)
+        # Points that float32 left just off the manifold would seem sqrt(rounding) apart.
+        x, y = (self.project(each.double()) for each in given)
+        chord, squares = y - x, super().inner
+        near = squares(x, chord, keepdim=True) <= _NEAR**2 * squares(x, x, keepdim=True)
+        near &= self.inner(x, chord, keepdim=True) <= _NEAR**2
+        velocity = _in_float64(self.manifold.proju, x, chord)
+        if not near.all():
+            ends = (end.detach().where(near, end) for end in (x, y))  # lets no NaN flow back
+            velocity = velocity.where(near, _in_float64(self.manifold.logmap, *ends))
+        return velocity.to(given[0].dtype)
 
     def inner(
         self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False
     ) -> Tensor:
         # Without keepdim, geoopt's ball broadcasts the rows against each other.
-        product = _in_float64(self.manifold.inner, x, u, u if v is None else v, keepdim=True)
+        inner = super().inner if self._ambient else self.manifold.inner
+        product = _in_float64(inner, x, u, u if v is None else v, keepdim=True)
+        if v is None:  # in Minkowski's metric, rounding can leave a square below 0
+            product = product.clamp(min=0)
         return product if keepdim else product.flatten(-self.ndim)[..., 0]
 
     def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return _in_float64(self.manifold.egrad2rgrad, x, gradient.double().clone()).to(x.dtype)
+        own = torch.broadcast_tensors(gradient.double(), x)[0].clone()  # geoopt may overwrite it
+        return _in_float64(self.manifold.egrad2rgrad, x, own).to(x.dtype)
 
     def random_tangent(self, state: State, noise: Tensor) -> Tensor:
         draws = self._metric_root(state.x) @ noise.double().flatten(-self.ndim)[..., None]
