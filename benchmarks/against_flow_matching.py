@@ -3,7 +3,8 @@
 The peer has the network of its sphere example (four hidden layers of 512, SiLU), a uniform source
 and Adam with linear decay. Of its three settings, the one that is best on validation is kept.
 geodiff gets fresh runs with growing time budgets, set-up included, until its validation NLL is
-as low. Both are then scored on the test points.
+as low. Both are then scored on the test points. As in the published protocol, copies of a row may
+fall on both sides of the split, so the split and the fit have `recurring=True`.
 """
 
 import math
@@ -66,7 +67,7 @@ def peer_nll(velocity: Velocity, x: Tensor) -> float:
 
 
 print_machine()
-train, validation, test = gd.datasets.split(gd.datasets.earth("earthquake"), seed=0)
+train, validation, test = gd.datasets.split(gd.datasets.earth("earthquake"), seed=0, recurring=True)
 peers = []
 for settings in PEER_SETTINGS:
     peer = train_peer(train, *settings)
@@ -78,7 +79,7 @@ for budget in (0.6, 0.8, 1.0, 1.25, 1.5, 2, 2.5, 3, 4, 6, 10, 20, 60):
     noise_table.cache_clear()  # each run pays for its own table
     started = time.perf_counter()
     model = gd.ScoreModel(gd.Sphere(2))
-    timed_fit(model, train, validation=validation, seconds=budget)
+    timed_fit(model, train, validation=validation, seconds=budget, recurring=True)
     seconds, reached = time.perf_counter() - started, nll(model, validation)
     print(f"geodiff in {seconds:.2f} s: validation NLL {reached:.3f}", flush=True)
     if reached <= goal:

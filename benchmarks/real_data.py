@@ -1,4 +1,8 @@
-"""Test NLL on the Earth and RNA sets with default settings, beside mixed kernel estimates."""
+"""Test NLL on the Earth and RNA sets, beside mixed kernel estimates.
+
+The published protocol lets copies of a row fall on both sides of the split, so the split and the
+fit have `recurring=True`; all else is at its default. Each set's last run is on its distinct rows.
+"""
 
 import argparse
 import statistics
@@ -14,9 +18,9 @@ arguments = parser.parse_args()
 
 
 def one_split(label: str, domain: gd.Domain, points: torch.Tensor, seed: int) -> float:
-    train, validation, test = gd.datasets.split(points, seed)
+    train, validation, test = gd.datasets.split(points, seed, recurring=True)
     model = gd.ScoreModel(domain)
-    seconds = timed_fit(model, train, validation=validation)
+    seconds = timed_fit(model, train, validation=validation, recurring=True)
     ours, theirs = nll(model, test), kernel_mixture_nll(domain, train, validation, test)
     print(f"{label}, split {seed}: {ours:.3f} in {seconds:.0f} s; kernels {theirs:.3f}", flush=True)
     return ours

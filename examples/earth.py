@@ -11,6 +11,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", nargs="?", help="a CSV with latitude and longitude columns")
 parser.add_argument("--name", help="a set to download: earthquake, volcano, flood or fire")
 parser.add_argument("--seconds", type=float, help="how long to train")
+parser.add_argument("--recurring", action="store_true", help="new events repeat old places exactly")
 arguments = parser.parse_args()
 
 domain = gd.Sphere(2)
@@ -18,10 +19,13 @@ if arguments.file:
     data = gd.read_points(arguments.file, domain)
 else:
     data = gd.datasets.earth(arguments.name) if arguments.name else stand_ins.clusters(domain)
-train, validation, test = gd.datasets.split(data, seed=0)
+recurring = arguments.recurring or bool(arguments.name)  # as the named sets' protocol has it
+train, validation, test = gd.datasets.split(data, seed=0, recurring=recurring)
 
 model = gd.ScoreModel(domain)
-history = gd.fit(model, train, validation=validation, seconds=arguments.seconds)
+history = gd.fit(
+    model, train, validation=validation, recurring=recurring, seconds=arguments.seconds
+)
 print(f"test NLL {-model.log_prob(test).mean():.2f} nats; uniform is {domain.log_volume:.2f}")
 model.save("earth.safetensors")
 

@@ -13,9 +13,12 @@ from torch.amp.autocast_mode import is_autocast_available
 from .manifolds import Domain
 from .manifolds.rows import per_row as per_row
 
+_FLOAT32_REACH = 1e30
+
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """Any array of real numbers as a float32 tensor, or float64 where it came with more digits."""
+    require_unmasked(values, name)
     try:
         tensor = values if isinstance(values, Tensor) else _from_array(np.array(values))
     except (TypeError, ValueError) as error:
@@ -28,6 +31,27 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if tensor.is_floating_point():
         return tensor if tensor.dtype == torch.float64 else tensor.float()
     return tensor.double()
+
+
+def require_unmasked(values: Any, name: str) -> None:
+    """Raise if a masked array, or a list that holds some, hides any of its values."""
+    if (row := _masked_row(values)) is not None:
+        raise ValueError(
+            f"row {row} of {name} is masked, in whole or in part; drop the rows that are, or give "
+            "them values with .filled()"
+        )
+
+
+def _masked_row(values: Any) -> int | None:
+    if isinstance(values, np.ma.MaskedArray):
+        mask = np.atleast_1d(np.ma.getmask(values))
+        hidden = mask != np.zeros((), mask.dtype)  # a record has a flag for each field
+        return int(hidden.nonzero()[0][0]) if hidden.any() else None
+    if isinstance(values, list | tuple):
+        for row, each in enumerate(values):
+            if not isinstance(each, float | int) and _masked_row(each) is not None:
+                return row
+    return None
 
 
 def _from_array(array: np.ndarray) -> Tensor:
@@ -90,8 +114,12 @@ def tile(values: Tensor | None, times: int) -> Tensor | None:
 
 
 def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
-    """float32, unless its rounding at this magnitude would show against the spread."""
-    return torch.float64 if (magnitude > 1000 * spread).any() else torch.float32
+    """float32, unless its rounding at this magnitude would show against the spread.
+
+    Nor does it serve near the ends of its range, which the tails of a law would pass.
+    """
+    extreme = (spread > _FLOAT32_REACH) | ((spread > 0) & (spread < 1 / _FLOAT32_REACH))
+    return torch.float64 if (extreme | (magnitude > 1000 * spread)).any() else torch.float32
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:

@@ -58,7 +58,9 @@ class Units(nn.Module):
         if (x == mean).all() or (not turns and (x == x[0]).all()):
             return x[0].double(), x[0].double().abs().clamp(min=1e-6)
         x = without_outliers(x.double())
-        spreads = (x - mean).square().mean(0).sqrt()
+        # Dividing by a power of two is exact, and keeps the squares within float64's range.
+        size = torch.exp2((x - mean).abs().amax(0).frexp().exponent.double())
+        spreads = size * ((x - mean) / size).square().mean(0).sqrt()
         scale = spreads.max().expand_as(spreads)
         if not turns and x.ndim == 2:
             varies = (x != x[0]).any(0)

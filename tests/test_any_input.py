@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 import trimesh
 from PIL import Image
+from torch.utils.data import Subset
 
 import geodiff as gd
 from geodiff.planning import PlanarArm, Scene
@@ -202,3 +203,55 @@ def test_a_file_past_the_limit_is_refused_unread(name, read, tmp_path):
         file.truncate(2**31 + 1)
     with pytest.raises(ValueError, match="larger than"):
         read(tmp_path / name)
+
+
+def masked(values, row):
+    array = np.ma.array(np.asarray(values), mask=False)
+    array.mask.reshape(len(array), -1)[row, -1] = True
+    return array
+
+
+def test_a_masked_value_is_named_wherever_arrays_come_in():
+    model, points, labels = kinds.KINDS["torus, classes"]()
+    pictures, images, _ = kinds.KINDS["bridge, dice loss"]()
+    hidden = masked(images, 7)
+    calls = [
+        lambda: gd.fit(model, masked(points, 7), condition=labels),
+        lambda: gd.fit(model, list(masked(points, 7)), condition=labels),
+        lambda: gd.fit(model, Subset(masked(points, 7), range(60)), condition=labels),
+        lambda: gd.fit(model, points, condition=masked(labels, 7)),
+        lambda: gd.fit(model, points, condition=labels, weights=masked(np.ones(60), 7)),
+        lambda: gd.fit(model, points, condition=labels, validation=(masked(points, 7), labels)),
+        lambda: model.calibrate(masked(points, 7), condition=labels),
+        lambda: gd.fit(pictures, hidden, condition=images),
+        lambda: gd.fit(pictures, Subset(hidden, range(20)), condition=images),
+        lambda: gd.fit(pictures, images, condition=list(hidden)),
+        lambda: gd.fit(pictures, images, condition=Subset(hidden, range(20))),
+        lambda: gd.images.Augmented(hidden),
+        lambda: gd.metrics.l1(hidden, images),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match=r"(row|image) 7 of .* is masked"):
+            call()
+    gd.fit(model, np.ma.array(points, mask=False), condition=labels, steps=1, **kinds.OPTIONS)
+
+
+@pytest.mark.parametrize("power", [-700, -200, 200, 700])
+def test_data_in_any_units_gives_the_same_model_in_those_units(power):
+    points, unit, found = kinds.KINDS["frames"]()[1].double(), 2.0**power, []
+    for size in (1, unit):
+        model = gd.ScoreModel(kinds.PLANE, network=kinds.POINTS)
+        gd.fit(model, size * points, steps=4, **kinds.OPTIONS)
+        log_prob = model.log_prob(size * points[:3]) + 2 * np.log(size)
+        found.append((model.sample(5, steps=8, seed=0).double() / size, log_prob))
+    torch.testing.assert_close(*found, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["frames", "product", "tied"])
+def test_a_wild_row_is_named_unless_it_has_no_weight(kind):
+    model, data, given = kinds.KINDS[kind]()
+    data[7].view(-1)[-1] = 1e20
+    with pytest.raises(ValueError, match=r"(row|image) 7 of data"):
+        gd.fit(model, data, condition=given, steps=1, **kinds.OPTIONS)
+    if data.ndim == 2:
+        gd.fit(model, data, condition=given, weights=data[:, -1] < 9, steps=1, **kinds.OPTIONS)

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import kinds
+import numpy as np
 import pytest
 import torch
 from kinds import same_weights
@@ -132,6 +133,56 @@ def test_other_images_and_a_damaged_file_are_refused(tmp_path):
     with pytest.raises(ValueError, match="truncated"):
         kinds.fit("tied", checkpoint=tmp_path)
     assert (tmp_path / FILE).read_bytes() == b"half of a file"
+
+
+class Shaken(torch.utils.data.Dataset):
+    """Mirrored, shifted and noisy at each reading, by a generator that no seed reaches."""
+
+    def __init__(self, images):
+        self.images, self.random = images, np.random.default_rng()
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        image = self.images[index].flip([2] * int(self.random.integers(2)))
+        noise = torch.from_numpy(self.random.normal(0, 0.05, image.shape)).float()
+        return image.roll(int(self.random.integers(3)), 1) + noise
+
+
+def test_a_randomly_augmented_dataset_is_told_from_another_of_its_length(tmp_path):
+    def fitted(seed):
+        model, images = kinds.KINDS["tied"]()[0], Shaken(blobs(20, 1, 8, seed=seed))
+        gd.fit(model, images, steps=2, checkpoint=tmp_path, **kinds.OPTIONS)
+        return model
+
+    first = fitted(0)
+    assert all(same_weights(first, fitted(0)) for _ in range(3))
+    before = (tmp_path / FILE).read_bytes()
+    with pytest.raises(ValueError, match="its data differs"):
+        fitted(1)
+    assert (tmp_path / FILE).read_bytes() == before
+
+
+def test_a_run_resumes_only_with_its_own_view_of_repeats(tmp_path):
+    kinds.fit("sphere", checkpoint=tmp_path, recurring=True)
+    with pytest.raises(ValueError, match="it has recurring=True"):
+        kinds.fit("sphere", checkpoint=tmp_path)
+
+
+def test_a_checkpoint_that_merged_no_copies_goes_on_so(tmp_path):
+    data = kinds.KINDS["sphere"]()[1].repeat(2, 1)
+
+    def fitted(steps, **options):
+        model = kinds.KINDS["sphere"]()[0]
+        gd.fit(model, data, steps=steps, **kinds.OPTIONS | options)
+        return model
+
+    shutil.copy(Path(__file__).parent / "data" / "repeats_checkpoint.safetensors", tmp_path / FILE)
+    for _ in range(2):  # the second time, from the file that the first has written
+        resumed = fitted(33, checkpoint=tmp_path).state_dict()
+        unbroken = fitted(33, recurring=True).state_dict()
+        torch.testing.assert_close(resumed, unbroken, atol=1e-3, rtol=1e-3)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_the_trained_model(tmp_path, monkeypatch):

@@ -1,14 +1,17 @@
+import copy
 import subprocess
 import sys
 
+import kinds
 import pytest
 import torch
 from torch import nn
 from torch.utils.data import TensorDataset
-from truth import lopsided_sphere, quick_fit, seeded
+from truth import blobs, lopsided_sphere, quick_fit, seeded
 
 import geodiff as gd
-from geodiff.training.rows import as_training_rows, split
+from geodiff.training.rows import as_training_rows
+from geodiff.training.splitting import split
 
 DATA = lopsided_sphere().sample(500, seed=0)
 
@@ -77,11 +80,62 @@ def test_the_weights_that_did_best_held_out_are_kept():
 
 
 @pytest.mark.parametrize("poison", [float("nan"), 1e4])
-def test_a_diverged_run_says_when_and_keeps_good_weights(poison):
+def test_a_diverged_run_says_when_and_hands_over_its_good_weights(poison):
     model = gd.ScoreModel(gd.Sphere(2), network=Scripted(lambda step: poison if step > 30 else 0.0))
-    with pytest.raises(gd.DivergedError, match=r"diverged by step 50.*learning_rate"):
+    with pytest.raises(gd.DivergedError, match=r"diverged by step 50.*learning_rate") as caught:
         quick_fit(model, DATA)
-    assert 0 < model.network.weight.abs().max() < 1
+    assert not model.calibrated
+    assert not model.network.weight.any()
+    model.load_state_dict(caught.value.best)
+    assert model.calibrated
+    assert 0 < model.network.weight @ DATA.mean(0) < 1
+
+
+def test_a_loss_that_was_never_finite_is_not_blamed_on_the_learning_rate():
+    model = gd.ScoreModel(gd.Sphere(2), network=Scripted(lambda step: float("nan")))
+    with pytest.raises(gd.DivergedError, match="before any step") as caught:
+        quick_fit(model, DATA)
+    assert caught.value.best is None
+
+
+@pytest.mark.parametrize("kind", ["regulariser", "implicit loss", "latent"])
+@pytest.mark.parametrize("fitted", [False, True])
+def test_a_failed_fit_leaves_the_model_as_it_was(kind, fitted):
+    model, data, _ = kinds.fit(kind) if fitted else kinds.KINDS[kind]()
+    before = copy.deepcopy(model.train(not fitted))
+    for error, options in [
+        (ValueError, {"learning_rate": -1}),
+        (gd.DivergedError, {"learning_rate": 1e12}),
+    ]:
+        with pytest.raises(error):
+            gd.fit(model, data[:15], steps=4, **kinds.OPTIONS | options)
+        assert kinds.same_weights(model, before)
+        assert [part.training for part in model.modules()] == [p.training for p in before.modules()]
+    assert model.loss(data, seed=0) == before.loss(data, seed=0)
+
+
+def test_a_refused_fit_leaves_the_prior_of_a_region():
+    model, data, _ = kinds._points(gd.Annulus(0.25, 1))
+    model.calibrate(data)
+    before = model.log_prob(data[:4])
+    with pytest.raises(ValueError, match="learning_rate"):
+        quick_fit(model, -data, learning_rate=-1)
+    assert torch.equal(model.log_prob(data[:4]), before)
+
+
+def test_a_failed_fit_brings_the_model_back_from_the_device(device):
+    model = gd.ScoreModel(gd.Sphere(2))
+    with pytest.raises(ValueError, match="batch_size"):
+        quick_fit(model, DATA, batch_size=0, device=device)
+    assert (model.device.type, model.calibrated) == ("cpu", False)
+
+
+def test_a_failed_autoencoder_fit_leaves_no_range_behind():
+    model = gd.ScoreModel(kinds.PICTURES, autoencoder=gd.nn.SmallAutoencoder(1, factor=2, width=8))
+    before = copy.deepcopy(model)
+    with pytest.raises(gd.DivergedError):
+        gd.fit_autoencoder(model, blobs(20, 1, 8), steps=4, learning_rate=1e12, progress=False)
+    assert kinds.same_weights(model, before)
 
 
 def test_an_absurd_learning_rate_diverges():

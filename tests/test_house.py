@@ -14,7 +14,7 @@ import geodiff as gd
 ROOT = Path(__file__).parent.parent
 FLOORS = [
     "manifolds groups extras",
-    "tensors noise team guard storage",
+    "tensors repeats noise team guard storage",
     "calculus summary",
     "sde conditions units",
     "nn",

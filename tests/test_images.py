@@ -14,7 +14,8 @@ from truth import blobs, seeded
 
 import geodiff as gd
 from geodiff.images import Augmented, ImageFolder, read_images, read_pairs, write_images
-from geodiff.training.rows import as_training_rows, split
+from geodiff.training.rows import as_training_rows
+from geodiff.training.splitting import split
 
 SMALL = {"widths": (8, 16)}
 COLOUR = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)

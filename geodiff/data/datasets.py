@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Sphere, Torus
+from ..repeats import first_copies, is_discrete, is_first, is_heavy, row_hashes
 from .points import read_points
 
 _EARTH_SOURCE = (
@@ -53,12 +54,22 @@ def rna() -> Tensor:
     return read_points(path, Torus(7), columns=range(2, 9), degrees=True)
 
 
-def split(points: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A random 80/10/10 split for training, validation and test, as the literature uses."""
-    order = torch.from_numpy(np.random.default_rng(seed).permutation(len(points)))
-    train, validation, test = points[order].tensor_split(
-        [len(order) * 8 // 10, len(order) * 9 // 10]
-    )
+def split(points: Tensor, seed: int, *, recurring: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """A random 80/10/10 split for training, validation and test.
+
+    All copies of a row go to one part, and to training if they are very many. With `recurring`
+    they fall where they may, as in the literature's protocol; and so they do in discrete data.
+    """
+    firsts = first_copies(row_hashes(points))
+    if recurring or is_discrete(firsts, points.cpu()):
+        firsts = torch.arange(len(points))
+    distinct = is_first(firsts).nonzero()[:, 0]
+    order = distinct[np.random.default_rng(seed).permutation(len(distinct))]
+    copies = firsts.bincount()[order]
+    order = order[(~is_heavy(copies, copies.median())).argsort(stable=True)]
+    ranks = torch.empty_like(firsts).index_put_((order,), torch.arange(len(order)))[firsts]
+    cuts = [int((ranks < len(order) * tenths // 10).sum()) for tenths in (8, 9)]
+    train, validation, test = points[ranks.argsort(stable=True)].tensor_split(cuts)
     return train, validation, test
 
 

@@ -1,6 +1,7 @@
 """Random crops, and the usual changes that leave a picture as plausible as it was."""
 
 import os
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..manifolds.checks import require_count
-from ..tensors import as_tensor
+from ..repeats import first_copies, row_hashes
+from ..tensors import as_tensor, require_unmasked
 
 _ITEMS = 2**18  # so many that few runs meet one twice
 
@@ -52,11 +54,23 @@ class Augmented(Dataset):
         if not len(images) or (condition is not None and len(condition) != len(images)):
             got = f"{len(images)} and {'none' if condition is None else len(condition)}"
             raise ValueError(f"there must be images, and one condition for each or none; got {got}")
+        require_unmasked(images, "images")
+        require_unmasked(condition, "the condition of images")
         sides = (crop, crop) if isinstance(crop, int | np.integer) else crop
         self.crop = sides and [require_count("each side of the crop", side) for side in sides]
         self.images, self.condition, self.seed = images, condition, seed
         self.mirror, self.turn, self.most_changes = mirror, turn, (brightness, contrast, noise)
         self.origins = torch.arange(len(images)).repeat(max(8, _ITEMS // len(images)))
+
+    @cached_property
+    def originals(self) -> Tensor:
+        """`origins`, with each image of an array or a list replaced by the first of its copies."""
+        images = self.images
+        if isinstance(images, Dataset):
+            return self.origins
+        pictures = (each[0] if isinstance(each, tuple) else each for each in images)
+        hashes = [row_hashes(as_tensor(each, "images")[None]) for each in pictures]
+        return first_copies(torch.cat(hashes))[self.origins]
 
     def __len__(self) -> int:
         return len(self.origins)

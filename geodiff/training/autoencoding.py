@@ -13,7 +13,7 @@ from .budget import Budget
 from .checkpoint import Checkpoint
 from .history import History
 from .job import Job, join
-from .rows import Rows, as_training_rows
+from .rows import Rows
 from .run import Run
 
 _DEFAULT_STEPS = 2000
@@ -39,6 +39,7 @@ def fit_autoencoder(
     data: Any,
     *,
     condition: Any = None,
+    recurring: bool = False,
     steps: int | None = None,
     seconds: float | None = None,
     validation: Any = None,
@@ -58,15 +59,15 @@ def fit_autoencoder(
         raise ValueError("the model has no autoencoder; give ScoreModel(..., autoencoder=)")
     if model.calibrated:
         raise ValueError("the model has been fitted to the present latents; build a new one")
-    job = Job(budget, *join(model, "latents.", seed, checkpoint), progress)
-    rows = as_training_rows(model, "data", data, condition)
-    train, held_out = job.prepare(model, rows, validation, device)
-    some = train.some()
-    model.latents.measure(some.points, some.conditions)
-    if budget.flexible:
-        budget.steps = _DEFAULT_STEPS
-    train, held_out = train.to(model.device), held_out and held_out.to(model.device)
-    run = _Reconstruction(model.latents, train, held_out, batch_size, job)
-    run.offer_current_weights()
-    rate = model.latents.autoencoder.learning_rate if learning_rate is None else learning_rate
-    return run.until_done(rate)
+    job = Job(budget, *join(model, "latents.", seed, checkpoint), progress, bool(recurring))
+    with job.guarding(model):
+        train, held_out = job.prepare(model, job.rows(model, data, condition), validation, device)
+        some = train.some()
+        model.latents.measure(some.points, some.conditions)
+        if budget.flexible:
+            budget.steps = _DEFAULT_STEPS
+        train, held_out = train.to(model.device), held_out and held_out.to(model.device)
+        run = _Reconstruction(model.latents, train, held_out, batch_size, job)
+        run.offer_current_weights()
+        rate = model.latents.autoencoder.learning_rate if learning_rate is None else learning_rate
+        return run.until_done(rate)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..manifolds.layout import is_image
 from ..model import ScoreModel
@@ -13,9 +12,10 @@ from ..storage import PathLike
 from ..team import launched_precision
 from .budget import Budget
 from .checkpoint import Checkpoint
+from .continuing import adapt_calibration
 from .history import History
 from .job import Job, join
-from .rows import as_training_rows
+from .rows import AnyRows, Rows
 from .score_run import ScoreRun
 from .smoothing import smoothed_from_the_start
 
@@ -31,6 +31,7 @@ def fit(
     *,
     condition: Any = None,
     weights: Any = None,
+    recurring: bool = False,
     steps: int | None = None,
     seconds: float | None = None,
     validation: Any = None,
@@ -51,6 +52,8 @@ def fit(
         data: A tensor or array of points, or a `Dataset` of points or of (point, condition).
         condition: One for each point, if the model is conditional.
         weights: How much each point counts.
+        recurring: Whether new data will repeat these rows exactly, as eruptions repeat volcanoes.
+            Otherwise the copies of a row count as its weight, and stay on one side of the split.
         steps: A budget of optimiser steps.
         seconds: A budget of time. With both, the nearer one ends the run. With neither, the
             length follows from the data, and the run stops early once it overfits.
@@ -71,31 +74,41 @@ def fit(
         compile: Whether the network goes through `torch.compile`; or the options for that.
 
     Raises:
-        DivergedError: If the loss blows up. The model keeps its best weights from before.
+        DivergedError: If the loss blows up. The error holds the best weights from before, and
+            the model is left as it was, as it is when the data or an argument is refused.
     """
     if compile and model.objective.differentiates:
         raise ValueError("torch.compile cannot differentiate twice, as this model's loss does")
     precision = precision or launched_precision()
     budget = Budget.of(steps, seconds)
-    job = Job(budget, *join(model, "", seed, checkpoint), progress, accumulate, callback)
-    rows = as_training_rows(model, "data", data, condition, weights)
-    train, held_out = job.prepare(model, rows, validation, device)
-    continued = model.calibrated
-    if not continued:
-        telling = train[train.weights >= train.weights.mean() / 100].some()
-        model.calibrate_rows(telling.points, telling.conditions)
-    if budget.flexible:
-        budget.steps = _default_steps(model, len(train))
-    held_out = None if held_out is None else held_out.encoded(model)
-    batch_size = _default_batch(model) if batch_size is None else batch_size
-    run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
-    with model.running(precision=precision, compile=compile):
-        if continued and not job.found:
-            _require_same_scale(model, run.train.some().points)
-            run.offer_current_weights()
-        return run.until_done(
-            model.traits.learning_rate if learning_rate is None else learning_rate
-        )
+    shared = join(model, "", seed, checkpoint)
+    job = Job(budget, *shared, progress, bool(recurring), accumulate, callback)
+    with job.guarding(model):
+        rows = job.rows(model, data, condition, weights)
+        train, held_out = job.prepare(model, rows, validation, device)
+        continued = model.calibrated and not job.found
+        if continued:
+            adapt_calibration(model, _telling(train))
+        elif not model.calibrated:
+            telling = _telling(train)
+            model.calibrate_rows(telling.points, telling.conditions)
+        if budget.flexible:
+            budget.steps = _default_steps(model, len(train))
+        held_out = None if held_out is None else held_out.encoded(model)
+        batch_size = _default_batch(model) if batch_size is None else batch_size
+        run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
+        with model.running(precision=precision, compile=compile):
+            if continued:
+                run.offer_current_weights()
+            return run.until_done(
+                model.traits.learning_rate if learning_rate is None else learning_rate
+            )
+
+
+def _telling(train: AnyRows) -> Rows:
+    """Rows to take scales from: not those of next to no weight, unless one row has it all."""
+    weighty = train.weights >= train.weights.mean() / 100
+    return (train[weighty] if weighty.sum() > 1 else train).some()
 
 
 def _default_batch(model: ScoreModel) -> int:
@@ -105,14 +118,6 @@ def _default_batch(model: ScoreModel) -> int:
         images = max(4, min(_BATCH_PIXELS // math.prod(shape[1:]), _BATCH_IMAGES) // copies)
         return images * (1 if model.device.type == "cpu" else _GPU_BATCH_FACTOR)
     return max(16, min(_BATCH_ROWS, _BATCH_VALUES // math.prod(shape)) // copies)
-
-
-def _require_same_scale(model: ScoreModel, encoded: Tensor) -> None:
-    typical = model.sde.as_seen(encoded).flatten(1).abs().amax(1).median() * model.units.unit
-    if not model.domain.compact and typical > model.sigma_range[1]:
-        raise ValueError(
-            "this data lies far outside what the model was calibrated on; build a new one"
-        )
 
 
 def _default_steps(model: ScoreModel, rows: int) -> int:

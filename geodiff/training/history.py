@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 
 class DivergedError(RuntimeError):
-    """The training loss blew up."""
+    """The training loss blew up. The model is as it was before the call.
+
+    Attributes:
+        best: The model's `state_dict` at the best check before that, or None if there was none.
+    """
+
+    best: dict[str, Tensor] | None = None
 
 
 @dataclass

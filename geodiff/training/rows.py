@@ -1,22 +1,19 @@
-"""Training data as checked rows, and its split."""
+"""Training data as checked rows."""
 
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from ..manifolds.layout import FreeVectors, mask_of
 from ..model import ScoreModel
 from ..noise import Noise
-from ..tensors import as_rows, require_rows, take
-from .sources import ImageSource, unpack
+from ..tensors import as_rows, as_tensor, require_rows, take
+from .sources import FARTHEST, ImageSource, pair_hashes, typical_size, unpack
 
-_DEFAULT_FRACTION, _MOST_HELD_OUT = 0.1, 16_384
-_MOST_HELD_OUT_IMAGES = 256
 _FEWEST_CALIBRATED, _MOST_CALIBRATED, _CALIBRATED_VALUES = 32, 2048, 2**21
 _KEPT_LATENTS = 2**28  # values; up to this many are encoded once, not at every visit
 
@@ -28,12 +25,14 @@ class Rows:
     points: Tensor
     conditions: Tensor | None
     weights: Tensor
+    hashes: Tensor | None = None  # of each point and of its condition, if copies are to be found
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, rows: Tensor | slice) -> "Rows":
-        return Rows(self.points[rows], take(self.conditions, rows), self.weights[rows])
+        conditions, hashes = take(self.conditions, rows), take(self.hashes, rows)
+        return Rows(self.points[rows], conditions, self.weights[rows], hashes)
 
     def loaded(self) -> "Rows":
         return self
@@ -47,13 +46,15 @@ class Rows:
         yield from (self.points, self.conditions, self.weights)
 
     def to(self, device: torch.device) -> "Rows":
-        conditions = None if self.conditions is None else self.conditions.to(device)
-        return Rows(self.points.to(device), conditions, self.weights.to(device))
+        conditions, hashes = (
+            None if each is None else each.to(device) for each in (self.conditions, self.hashes)
+        )
+        return Rows(self.points.to(device), conditions, self.weights.to(device), hashes)
 
     def encoded(self, model: ScoreModel) -> "Rows":
         """In the model's units, on its device."""
         points, conditions = model.compress(self.points, self.conditions)
-        return Rows(model.encode(points), conditions, self.weights).to(model.device)
+        return replace(self, points=model.encode(points), conditions=conditions).to(model.device)
 
 
 @dataclass
@@ -63,6 +64,7 @@ class StreamedRows:
     source: ImageSource
     places: Tensor
     weights: Tensor
+    hashes: Tensor | None = None
     model: ScoreModel | None = None  # which encodes them as they are read
 
     def __len__(self) -> int:
@@ -70,7 +72,8 @@ class StreamedRows:
 
     def __getitem__(self, rows: Tensor | slice) -> "StreamedRows":
         own = rows.cpu() if isinstance(rows, Tensor) else rows
-        return replace(self, places=self.places[own], weights=self.weights[rows])
+        places, hashes = self.places[own], take(self.hashes, own)
+        return replace(self, places=places, weights=self.weights[rows], hashes=hashes)
 
     def loaded(self) -> Rows:
         rows = Rows(*self.source.read(self.places), self.weights)
@@ -110,25 +113,50 @@ AnyRows = Rows | StreamedRows
 
 
 def as_training_rows(
-    model: ScoreModel, name: str, data: Any, condition: Any = None, weights: Any = None
+    model: ScoreModel,
+    name: str,
+    data: Any,
+    condition: Any = None,
+    weights: Any = None,
+    *,
+    recurring: bool = False,
 ) -> AnyRows:
-    """Check the data, and drop the rows of weight zero."""
+    """Check the data, and drop the rows of weight zero. `recurring` rows get no hashes."""
     if isinstance(data, Dataset):
         if isinstance(data, IterableDataset) or not hasattr(data, "__len__"):
             raise TypeError(f"{name} must be a Dataset with a length and an index")
         if not len(data):
             raise ValueError(f"{name} is empty")
     if ImageSource.suits(model, data):
-        source = ImageSource(model, name, data, condition)
+        source = ImageSource(model, name, data, condition, recurring)
         weights = _checked_weights(weights, len(data), name)
-        return StreamedRows(source, torch.arange(len(data)), weights)[weights > 0]
+        return StreamedRows(source, torch.arange(len(data)), weights, source.hashes)[weights > 0]
     if isinstance(data, Dataset):
         items = [data[row] for row in range(len(data))]  # type: ignore[arg-type]
-        data, condition = unpack(items, condition, model.condition is not None)
+        data, condition = unpack(items, condition, model.condition is not None, name)
+    data = as_tensor(data, name)
     points, conditions, _ = model.check(data, condition, name)
     weights = _checked_weights(weights, len(points), name)
     conditions = None if conditions is None else conditions.detach().cpu()
-    return Rows(points.detach().cpu(), conditions, weights)[weights > 0]
+    # As they came, since projecting two copies need not round them alike.
+    hashes = None if recurring else pair_hashes(data.reshape(points.shape), conditions)
+    rows = Rows(points.detach().cpu(), conditions, weights, hashes)
+    _require_near(model, rows, name)
+    return rows[weights > 0]
+
+
+def _require_near(model: ScoreModel, rows: Rows, name: str) -> None:
+    """Refuse a row so far from the rest that no one range of noise could serve both."""
+    free = rows.points.flatten(1)[:, mask_of(model.domain.layout, FreeVectors)]
+    counted = free[rows.weights > 0]
+    some = counted[:: 1 + len(counted) // _MOST_CALIBRATED].double()
+    if not some.numel():
+        return
+    centre = some.median(0).values
+    reach = FARTHEST * typical_size((some - centre).abs())
+    far = ((free < centre - reach) | (free > centre + reach)).any(1) & (rows.weights > 0)
+    problem = f"lies over {FARTHEST:,} times as far out as the rest; drop it, or take logarithms"
+    require_rows(~far, rows.points, name, problem)
 
 
 def _checked_weights(weights: Any, count: int, name: str) -> Tensor:
@@ -145,56 +173,6 @@ def _checked_weights(weights: Any, count: int, name: str) -> Tensor:
     return weights
 
 
-def split(
-    model: ScoreModel, rows: AnyRows, validation: Any, seed: int | None
-) -> tuple[AnyRows, Rows | None]:
-    """The rows to train on and the rows to hold out, as `fit`'s `validation` asks."""
-    if validation is None:
-        count = min(round(_DEFAULT_FRACTION * len(rows)), _MOST_HELD_OUT)
-    elif isinstance(validation, numbers.Real):
-        if not 0 <= float(validation) < 1:
-            raise ValueError(f"validation must be a fraction from 0 to below 1, got {validation}")
-        count = max(round(float(validation) * len(rows)), int(float(validation) > 0))
-    else:
-        parts = validation if isinstance(validation, tuple) else (validation,)
-        return rows, _in_memory(as_training_rows(model, "validation", *parts))
-    if isinstance(rows, StreamedRows):  # any more would be neither judged on nor trained on
-        count = min(count, _MOST_HELD_OUT_IMAGES)
-    order = Noise.seeded(seed).permutation(len(rows))
-    held = order[~_indispensable(rows)[order]][:count]
-    trained = order[~torch.isin(order, held)]
-    origins = rows.source.origins if isinstance(rows, StreamedRows) else None
-    if isinstance(rows, StreamedRows) and origins is not None and count:
-        # Crops of one picture must not fall on both sides.
-        origins = origins[rows.places]
-        pictures = origins.unique()
-        chosen = pictures[Noise.seeded(seed).permutation(len(pictures))]
-        share = _DEFAULT_FRACTION if validation is None else float(validation)
-        apart = torch.isin(origins[order], chosen[: min(round(share * len(pictures)), count)])
-        held, trained = order[apart][:count], order[~apart]
-    if len(held) and len(trained) < 2:
-        raise ValueError(
-            f"validation={validation} leaves too few of {len(rows)} points to train on"
-        )
-    return (rows[trained], _in_memory(rows[held])) if len(held) else (rows, None)
-
-
 def _alike(first: Rows, second: Rows) -> bool:
     pairs = zip(first.evidence(), second.evidence(), strict=True)
     return all(a is None or b is None or torch.equal(a, b) for a, b in pairs)
-
-
-def _in_memory(rows: AnyRows) -> Rows:
-    return rows if isinstance(rows, Rows) else rows.some(_MOST_HELD_OUT_IMAGES)
-
-
-def _indispensable(rows: AnyRows) -> Tensor:
-    """Rows that carry much of the weight, and one of each class."""
-    needed = rows.weights > 10 * rows.weights.mean()
-    if (
-        isinstance(rows, Rows)
-        and rows.conditions is not None
-        and not rows.conditions.is_floating_point()
-    ):
-        needed[np.unique(rows.conditions.numpy(), axis=0, return_index=True)[1]] = True
-    return needed

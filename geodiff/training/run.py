@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -86,6 +87,7 @@ class Run(ABC):
                 self._loop(learning_rate, bar)
             finally:
                 self.keeper.restore_best()
+                job.best_step = self.history.best_step
                 self.module.eval()
         return self.history
 
@@ -118,6 +120,8 @@ class Run(ABC):
         job = self.job
         return {name: getattr(self, name) for name in _COUNTERS} | {
             "seed": job.seed,
+            "recurring": job.recurring,
+            "sketch": job.sketch,
             "seconds": (job.budget.elapsed(), job.budget.set_up),
             "history": asdict(self.history),
             "unread_losses": [float(loss) for loss in self.unread_losses],
@@ -201,6 +205,9 @@ class Run(ABC):
             raise DivergedError(
                 f"training diverged by step {self.step}: the loss went from {self.first_loss:.3g} "
                 f"to {train_loss:.3g}. Lower learning_rate ({learning_rate}), or check the network"
+                if math.isfinite(self.first_loss)
+                else f"the loss was {self.first_loss} before any step was taken; check the data "
+                "for extreme values, and the network's output"
             )
         job.team.copy_from_first(self.module.buffers())
         self.keeper.update(self.step)

@@ -57,9 +57,9 @@ class ScoreRun(Run):
         if self.smoothing_tried or is_image(model.domain.layout) or not isinstance(train, Rows):
             return
         if model.sde.follows_data and train.conditions is not None:
-            self.smoothing = ClassSmoothing(model, train.points, train.conditions)
+            self.smoothing = ClassSmoothing(model, train, train.conditions)
         else:
-            self.smoothing = fit_smoothing(model, train.points)
+            self.smoothing = fit_smoothing(model, train)
         self.smoothing_tried, self.changed_at = True, self.step
 
     def _draw(self, shares: Tensor, batches: int, size: int) -> tuple[Rows, Tensor]:

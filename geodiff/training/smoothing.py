@@ -7,7 +7,7 @@ the odds of the multiples are those that best predict points left out.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +18,9 @@ from torch.nn import functional
 from ..manifolds import Domain
 from ..model import ScoreModel
 from ..noise import Noise
+from ..repeats import first_copies
 from ..summary import neighbour_tree
+from .rows import Rows
 
 _LOW_DIMENSIONS = 3  # up to here a kernel estimate is nearly as good as any, and trees are quick
 _MOST_SEARCH = 1e10  # operations; in high dimensions a tree compares every pair
@@ -45,13 +47,13 @@ class Smoothing:
 class ClassSmoothing:
     """Each class spread by its own neighbours, as its own table of the prior needs."""
 
-    def __init__(self, model: ScoreModel, points: Tensor, labels: Tensor) -> None:
-        self.labels, self.dtype = labels, points.dtype
+    def __init__(self, model: ScoreModel, rows: Rows, labels: Tensor) -> None:
+        self.labels, self.dtype = labels, rows.points.dtype
         self.places, self.each = torch.empty_like(labels), {}
         for label in labels.unique().tolist():
             own = labels == label
             self.places[own] = torch.arange(int(own.sum()), device=labels.device)
-            self.each[label] = fit_smoothing(model, points[own])
+            self.each[label] = fit_smoothing(model, rows[own])
 
     def draw(self, rows: Tensor, noise: Noise) -> Tensor:
         widths = torch.zeros_like(rows, dtype=self.dtype)
@@ -69,8 +71,17 @@ def smoothed_from_the_start(model: ScoreModel) -> bool:
     )
 
 
-def fit_smoothing(model: ScoreModel, points: Tensor) -> Smoothing | None:
-    """For training points in the model's units, or None if there are too many to need it."""
+def fit_smoothing(model: ScoreModel, rows: Rows) -> Smoothing | None:
+    """For training rows in the model's units, or None if there are too many to need it."""
+    if rows.hashes is None:
+        return _fit_to_points(model, rows.points)
+    # A point that stands under several conditions must not be predicted from itself.
+    distinct, places = first_copies(rows.hashes[:, 0]).unique(return_inverse=True)
+    smoothing = _fit_to_points(model, rows.points[distinct])
+    return smoothing and replace(smoothing, radii=smoothing.radii[places])
+
+
+def _fit_to_points(model: ScoreModel, points: Tensor) -> Smoothing | None:
     domain, n = model.sde.domain, len(points)
     most = _MOST_POINTS if domain.dim <= _LOW_DIMENSIONS else (_MOST_SEARCH / domain.dim) ** 0.5
     if n < 3 or n * model.orbit_size > most:
