@@ -47,7 +47,7 @@ class Dynamics:
         """The state as data plus noise of size `t`, and the mean of that data."""
         process, times = self.process, t.expand(len(state.x))
         clean = process.denoise(state.x, self.score(state, t), times, self.condition)
-        return process.network_input(state.x, times, self.condition), clean
+        return process.network_input(state.x, times, self.condition), process.clipped(clean)
 
     def place(self, noisy: Tensor, t: Tensor) -> State:
         """The state that stands for this data plus noise of size `t`."""
@@ -71,10 +71,12 @@ class Sampler(ABC):
     Attributes:
         order: The error falls as steps^-order: of paths for an ODE, of the law for an SDE.
         steps_per_decade: The default number of steps for each tenfold fall in the noise.
+        stochastic: Whether it adds noise on the way.
     """
 
     order: int
     steps_per_decade: int
+    stochastic = False
 
     def times(self, process: Process, steps: int, like: Tensor) -> Tensor:
         """The `steps` + 1 times to pass through, from the prior's to the data's."""

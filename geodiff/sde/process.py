@@ -117,6 +117,10 @@ class Process(nn.Module, ABC):
         width = self.sigma(t) * self.signal(t)
         return width.clamp(max=self.domain.length_scale / 2) if self.domain.compact else width
 
+    def noise_std(self, t: Tensor) -> Tensor:
+        """`sigma` in the domain's own lengths, shaped like `diffusion`."""
+        return self.sigma(t)
+
     def as_seen(self, x: Tensor) -> Tensor:
         """Clean points in the coordinates that the network works in."""
         return x
@@ -137,6 +141,10 @@ class Process(nn.Module, ABC):
     def denoise(self, x: Tensor, score: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
         """The mean of the data given `x`, by Tweedie's formula, if the process is `gaussian`."""
         return self.network_input(x, t, condition) + per_row(t**2 * self.signal(t), x) * score
+
+    def clipped(self, clean: Tensor) -> Tensor:
+        """An estimate of the data, within any range to which the samplers that denoise keep it."""
+        return clean
 
     def require_gaussian(self, user: str) -> None:
         if not self.gaussian:
