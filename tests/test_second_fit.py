@@ -68,7 +68,7 @@ def test_data_beyond_the_calibration_is_refused_until_it_is_made_anew(
 
 def test_like_data_subsets_and_single_classes_are_taken():
     labels = torch.arange(1000) % 20
-    line = torch.stack([labels + 0.05 * FLAT[:, 0], FLAT[:, 1], (labels == 3).float()], 1)
+    line = torch.stack([labels + 0.1 * FLAT[:, 0], FLAT[:, 1], (labels == 3).float()], 1)
     cases = [
         (gd.Euclidean(3), line, {}, [line[labels == 3], line[labels == 19], line[:5]]),
         (kinds.PLANE, FLAT[:30], {}, [FLAT, 2 * FLAT, FLAT / 10]),
