@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .groups import Action, CoordinateAction, PixelAction, SymmetryGroup
 from .manifolds import Domain
-from .manifolds.checks import require_count
+from .manifolds.checks import require_count, require_unmasked
 from .manifolds.layout import is_image
 from .tensors import as_rows, per_row, require_rows
 
@@ -88,6 +88,7 @@ class Classes(Condition):
 
     def check(self, values: Any, name: str) -> tuple[Tensor, torch.Size]:
         if self.names:
+            require_unmasked(values, name)
             given = _as_names(values)
             places = {label: place for place, label in enumerate(self.names)}
             for row, label in enumerate(given.flat):

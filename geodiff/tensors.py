@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.amp.autocast_mode import is_autocast_available
 
 from .manifolds import Domain
+from .manifolds.checks import require_unmasked
 from .manifolds.rows import per_row as per_row
 
 _FLOAT32_REACH = 1e30
@@ -31,27 +32,6 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if tensor.is_floating_point():
         return tensor if tensor.dtype == torch.float64 else tensor.float()
     return tensor.double()
-
-
-def require_unmasked(values: Any, name: str) -> None:
-    """Raise if a masked array, or a list that holds some, hides any of its values."""
-    if (row := _masked_row(values)) is not None:
-        raise ValueError(
-            f"row {row} of {name} is masked, in whole or in part; drop the rows that are, or give "
-            "them values with .filled()"
-        )
-
-
-def _masked_row(values: Any) -> int | None:
-    if isinstance(values, np.ma.MaskedArray):
-        mask = np.atleast_1d(np.ma.getmask(values))
-        hidden = mask != np.zeros((), mask.dtype)  # a record has a flag for each field
-        return int(hidden.nonzero()[0][0]) if hidden.any() else None
-    if isinstance(values, list | tuple):
-        for row, each in enumerate(values):
-            if not isinstance(each, float | int) and _masked_row(each) is not None:
-                return row
-    return None
 
 
 def _from_array(array: np.ndarray) -> Tensor:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ..manifolds.checks import require_count
+from ..manifolds.checks import require_count, require_unmasked
 from ..repeats import first_copies, row_hashes
-from ..tensors import as_tensor, require_unmasked
+from ..tensors import as_tensor
 
 _ITEMS = 2**18  # so many that few runs meet one twice
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from ..manifolds.checks import require_unmasked
 from ..storage import PathLike, replacing
 from .formats import SUFFIXES, encode, from_array, read_file, suffix_of
 
@@ -32,6 +33,7 @@ def read_images(
         channels_last: For an array whose shape does not tell. With it, three axes are one image.
     """
     if not isinstance(source, str | os.PathLike):
+        require_unmasked(source, "the images")
         array = source.detach().cpu() if isinstance(source, Tensor) else source
         return torch.from_numpy(from_array(np.asarray(array), channels_last))
     paths = [Path(source)] if Path(source).is_file() else _files_in(source)

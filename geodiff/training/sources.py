@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, TensorDataset, default_collate
 
+from ..manifolds.checks import require_unmasked
 from ..manifolds.layout import is_image
 from ..model import ScoreModel
 from ..repeats import row_hashes
-from ..tensors import require_unmasked
 
 FARTHEST = 10**6  # typical offsets; one row ten times further already spoils the rest's density
 _SCANNED_VALUES = 2**22
