@@ -129,6 +129,7 @@ class Planner:
         defaults: dict[str, Any] = {
             "validation": self._encode(with_pieces(held_out, 256, noise)) if len(held_out) else 0,
             "batch_size": self._method.batch_size,
+            "recurring": True,  # pieces are drawn with replacement, from paths already split
         }
         budget: dict[str, Any] = {"seconds": seconds, "steps": steps, "seed": seed}
         return fit(self.model, data, condition=ends, **budget, **(defaults | options))
