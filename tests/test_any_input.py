@@ -231,7 +231,7 @@ def test_a_masked_value_is_named_wherever_arrays_come_in():
         lambda: gd.metrics.l1(hidden, images),
         lambda: gd.images.read_images(hidden),
         lambda: gd.Classes(["0", "1"]).check(masked(labels, 7), "labels"),
-        lambda: gd.Torus(2).project(masked(points, 7)),
+        lambda: gd.Product(gd.Torus(1), gd.Torus(1)).split(masked(points, 7)),
         lambda: gd.Polygon(masked(points, 7)),
     ]
     for call in calls:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ..manifolds.checks import require_count, require_unmasked
-from ..repeats import first_copies, row_hashes
+from ..repeats import first_copies, is_discrete, row_hashes
 from ..tensors import as_tensor
 
 _ITEMS = 2**18  # so many that few runs meet one twice
@@ -70,7 +70,8 @@ class Augmented(Dataset):
             return self.origins
         pictures = (each[0] if isinstance(each, tuple) else each for each in images)
         hashes = [row_hashes(as_tensor(each, "images")[None]) for each in pictures]
-        return first_copies(torch.cat(hashes))[self.origins]
+        firsts = first_copies(torch.cat(hashes))
+        return self.origins if is_discrete(firsts) else firsts[self.origins]
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -96,7 +97,7 @@ class Augmented(Dataset):
         turns = self.turn * int(random.integers(4) if height == width else 2 * random.integers(2))
         mirrored = [2] if self.mirror and random.integers(2) else []
         for place, picture in enumerate(pictures):
-            cut = as_tensor(picture[:, top : top + height, left : left + width], "images")
+            cut = as_tensor(picture[:, top : top + height, left : left + width], f"image {row}")
             parts[place] = cut.rot90(turns, (1, 2)).flip(mirrored)
         if any(self.most_changes):
             parts[len(pictures) - 1] = self._reshade(parts[len(pictures) - 1], random)

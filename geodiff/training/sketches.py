@@ -7,7 +7,7 @@ from torch import Tensor
 from ..noise import Noise
 from .rows import StreamedRows
 
-_ITEMS, _READINGS = 32, 8
+_ITEMS, _READS = 32, 1024
 _FALSE_ALARMS = 1e-9  # for each statistic
 _ROUNDING = 1e-4  # relative; another machine may round a statistic otherwise
 
@@ -15,7 +15,7 @@ _ROUNDING = 1e-4  # relative; another machine may round a statistic otherwise
 def sketch(rows: StreamedRows) -> Tensor:
     """A few statistics of some items, read again and again: (readings, items, statistics)."""
     with torch.random.fork_rng([]):  # so that the run draws what it would without this
-        readings = (rows.some(_ITEMS) for _ in range(_READINGS))
+        readings = (rows.some(_ITEMS) for _ in range(_READS // min(_ITEMS, len(rows))))
         return torch.stack([_statistics(each.points, each.conditions) for each in readings])
 
 
