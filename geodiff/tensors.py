@@ -11,11 +11,15 @@ from torch import Tensor, nn
 from torch.amp.autocast_mode import is_autocast_available
 
 from .manifolds import Domain
+from .manifolds.checks import require_unmasked
 from .manifolds.rows import per_row as per_row
+
+_FLOAT32_REACH = 1e30
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """Any array of real numbers as a float32 tensor, or float64 where it came with more digits."""
+    require_unmasked(values, name)
     try:
         tensor = values if isinstance(values, Tensor) else _from_array(np.array(values))
     except (TypeError, ValueError) as error:
@@ -90,8 +94,12 @@ def tile(values: Tensor | None, times: int) -> Tensor | None:
 
 
 def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
-    """float32, unless its rounding at this magnitude would show against the spread."""
-    return torch.float64 if (magnitude > 1000 * spread).any() else torch.float32
+    """float32, unless its rounding at this magnitude would show against the spread.
+
+    Nor does it serve near the ends of its range, which the tails of a law would pass.
+    """
+    extreme = (spread > _FLOAT32_REACH) | ((spread > 0) & (spread < 1 / _FLOAT32_REACH))
+    return torch.float64 if (extreme | (magnitude > 1000 * spread)).any() else torch.float32
 
 
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
