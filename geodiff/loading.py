@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import storage
+from . import fingerprint, storage
 from .conditions import Classes, Condition, Image, Vector
 from .groups import (
     SO2,
@@ -20,7 +20,7 @@ from .groups import (
     SymmetryGroup,
     Tetrahedral,
 )
-from .guard import Allowance, require_plausible, require_same_domain
+from .guard import Allowance, require_plausible
 from .losses import (
     ConstrainedScoreMatching,
     DenoisingScoreMatching,
@@ -116,11 +116,13 @@ def load(
     condition: Condition | None = None,
     autoencoder: Autoencoder | None = None,
     robot: Robot | None = None,
+    verify: bool = True,
 ) -> Any:
     """The `ScoreModel` or the `Planner` that its `save` wrote, on the CPU.
 
     A file holds no code. Pass each part that was your own, built as it was then; its weights
-    are filled in from the file.
+    are filled in from the file. One of another class, or that behaves differently from the saved
+    one, is refused and left as it was; `verify=False` allows a change that you mean.
     """
     description, tensors = storage.read(path)
     described, values = description["parts"], sum(each.numel() for each in tensors.values())
@@ -139,13 +141,19 @@ def load(
         for role, own in given.items():
             with Allowance(values) if role in ("network", "autoencoder") else nullcontext():
                 parts[role] = _build(role, described.get(role), own)
-        if described.get("witness"):
-            require_same_domain(parts["domain"], described["witness"])
+            if verify and own is not None and type(own).__name__ != described[role]["type"]:
+                raise ValueError(
+                    f"its {role} is a {described[role]['type']}, not a {type(own).__name__}; if "
+                    "you have only renamed the class, pass verify=False"
+                )
         planner = _planner(described.get("planner"), parts["network"], robot)
         model = planner.model if planner else ScoreModel(**parts, by=described.get("by"))
-        if tensors["_calibrated"].dtype == torch.float64:
-            model.double()
-        model.load_state_dict(tensors)
+        with fingerprint.restoring(network, autoencoder):
+            if tensors["_calibrated"].dtype == torch.float64:
+                model.double()
+            model.load_state_dict(tensors)
+            if verify:
+                fingerprint.require_same(model, described)
     except (
         LookupError,
         TypeError,

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import storage
+from .. import fingerprint, storage
 from ..model import ScoreModel
 
 FILE_NAME = "checkpoint.safetensors"
@@ -58,15 +58,12 @@ class Checkpoint:
             role: hashlib.sha256(json.dumps(each, default=_plain).encode()).hexdigest()
             for role, each in parts.items()
         }
-        # A domain or a network of the user's own is described by its name alone.
+        # A part of the user's own is described by its name alone, until `resume` probes it.
         self._identity["domain's volume"] = f"{model.domain.log_volume:.3g}"
-        self._identity["weights' shapes"] = digest(
-            torch.tensor(each.shape) for each in model.state_dict().values()
-        )
         self._identity["stage (fit or fit_autoencoder)"] = trained
         if self.path.exists():
             description, self._tensors = storage.read(self.path)
-            self.found = description.get("training")
+            self.found, self._described = description.get("training"), description["parts"]
             if not isinstance(self.found, dict) or "identity" not in self.found:
                 raise ValueError(f"{self.path} is a model, but no checkpoint; use another folder")
             self._require_same()
@@ -76,17 +73,27 @@ class Checkpoint:
         self._identity["data, or its split by seed= and validation=,"] = data
         if self.found is not None:
             self._require_same()
-            self._model.load_state_dict(self._tensors)
+            try:
+                with fingerprint.restoring(self._model):
+                    self._model.load_state_dict(self._tensors)
+                    fingerprint.require_same(self._model, self._described)
+            except RuntimeError as error:
+                raise self._refusal("its weights' shapes differ from this one's") from error
+            except ValueError as error:
+                raise self._refusal(str(error)) from error
             del self._tensors
 
     def _require_same(self) -> None:
         assert self.found is not None
         for name, own in self._identity.items():
             if self.found["identity"].get(name) != own:
-                raise ValueError(
-                    f"{self.path} is from another run: its {name} differs from this one's. "
-                    "It is left as it is; give checkpoint= another folder"
-                )
+                raise self._refusal(f"its {name} differs from this one's")
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self.path} is from another run: {reason}. It is left as it is; give checkpoint= "
+            "another folder"
+        )
 
     @property
     def due(self) -> bool:
@@ -96,11 +103,16 @@ class Checkpoint:
         """Only a new run's first save may fail aloud: later, the training is worth more."""
         started, model = time.perf_counter(), self._model
         weights = model.state_dict() | {self._trained + name: v for name, v in best.items()}
+        parts = model.parts()
+        if fingerprint.own_roles(parts):
+            with fingerprint.restoring(model, always=True):  # probe the weights that are stored
+                model.load_state_dict(weights)
+                parts |= fingerprint.record(model, parts)
         try:
             if not self._saves:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 storage.remove_partial(self.path)
-            storage.write(self.path, model.parts(), weights, state | {"identity": self._identity})
+            storage.write(self.path, parts, weights, state | {"identity": self._identity})
         except OSError as error:
             if not self._saves and self.found is None:
                 raise
