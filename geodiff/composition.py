@@ -122,6 +122,8 @@ class Composition(nn.Module):
         strata = torch.cat([noise.permutation(size) for _ in range(batches)])
         t = self.sde.training_time(((strata + noise.uniform(len(z))) / size).to(z.dtype))
         blur = torch.zeros_like(t) if blur is None else blur
+        if self.condition is not None and given is not None and torch.is_grad_enabled():
+            self.condition.observe(given)
         features, penalties = self.features(given), []
         if self.frames and self.way.augments:
             turn = self.frames.at_random(len(z), noise)
@@ -297,6 +299,12 @@ class Composition(nn.Module):
         if values is None:
             raise ValueError(f"the model is conditional, and {name} is missing")
         return self.condition.check(values, name)
+
+    def require_seen(self, given: Tensor | None, name: str) -> None:
+        """Refuse checked and compressed conditions that lie far outside training."""
+        if self.condition is not None and given is not None:
+            latent = self.latents is not None and isinstance(self.condition, Image)
+            self.condition.require_seen(given, f"the latents of {name}" if latent else name)
 
     def _shown(self, features: Tensor | None, known: Tensor | None) -> Tensor | None:
         if self.condition is None or features is None:

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import storage
+from . import fingerprint, storage
 from .composition import Composition
-from .guard import witness
 from .hinting import SamplingField
 from .manifolds.checks import require_count
 from .manifolds.layout import is_image
@@ -82,6 +81,7 @@ class ScoreModel(Composition):
             x, given = self.compress(x, given)
         if self.condition is not None and given is not None:
             self.condition.calibrate(given)
+            self.condition.probe_rows = given[:: 1 + len(given) // 8].detach().cpu().clone()
         if self.sde.standardises:
             self.units.calibrate(x.cpu(), self.frames.action if self.frames else None)
         copies = self.orbit_size
@@ -122,6 +122,7 @@ class ScoreModel(Composition):
         if self.latents:
             raise ValueError("a latent model has a score only among its latents, not on images")
         x, given, batch = self.check(x, condition, "x")
+        self.require_seen(given, "condition")
         t = self.sde.time(self._progress_at(sigma, batch))
         signal = per_row(self.sde.signal(t), x)
         scores = []
@@ -163,6 +164,7 @@ class ScoreModel(Composition):
         if n is not None or given is None:
             batch = torch.Size([require_count("n, the number of samples,", n), *batch])
         given, team = self.compress(None, given)[1], launched_team() if shared else Team()
+        self.require_seen(given, "condition")
         source = Noise.seeded(team.common_seed(seed), self.device)
         points = self._calibrated.new_zeros(
             batch.numel(), *self.domain.shape, dtype=self._point_dtype
@@ -210,6 +212,7 @@ class ScoreModel(Composition):
         if probes is not None:
             require_count("probes", probes)
         x, given, batch = self.check(x, condition, "x", anywhere=True)
+        self.require_seen(given, "condition")
         inside = x.flatten(1)[:, 0].isfinite().nonzero()[:, 0].cpu()
         start = self._calibrated.new_zeros(1)
         if blur is not None and blur > self.sigma_range[0]:
@@ -235,9 +238,8 @@ class ScoreModel(Composition):
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically. `geodiff.load` reads it."""
-        own = "settings" not in storage.describe(self.domain)
-        extra = {"witness": witness(self.domain)} if own else {}
-        storage.write(path, self.parts() | extra, self.state_dict())
+        parts = self.parts()
+        storage.write(path, parts | fingerprint.record(self, parts), self.state_dict())
 
     def parts(self) -> dict[str, Any]:
         """What a file describes, by the constructor's names."""

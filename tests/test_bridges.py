@@ -119,7 +119,7 @@ def test_stochastic_samples_turn_with_the_condition(case, autoencoder, tmp_path)
         model = gd.ScoreModel(gd.Euclidean(1, 8, 8), sde=gd.Bridge(), **options)
     shaken(model.network)
     model.save(tmp_path / "model")
-    y, loaded = torch.rand(2, 1, 8, 8, generator=seeded()), gd.load(tmp_path / "model")
+    y, loaded = torch.rand(2, 1, 8, 8, generator=seeded()) - 3, gd.load(tmp_path / "model")
     sample = model.sample(condition=y, seed=0)
     assert (sample - model.sample(condition=y, seed=1)).abs().max() > 0.01
     for turn in (lambda x: x.rot90(1, (2, 3)), lambda x: x.flip(3)):
@@ -211,7 +211,7 @@ def test_one_tile_is_the_model_itself(autoencoder):
         gd.ScoreModel(gd.Euclidean(1, 8, 8), **options),
     ):
         shaken(model.network)
-        y, how = blobs(2, 1, 8), {"seed": 0, "steps": 4, "guidance": 2}
+        y, how = blobs(2, 1, 8) - 3, {"seed": 0, "steps": 4, "guidance": 2}
         assert torch.allclose(
             gd.images.translate(model, y, 3, **how), model.sample(3, condition=y, **how), atol=1e-3
         )

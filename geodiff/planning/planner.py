@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import storage
+from .. import fingerprint, storage
 from ..conditions import Vector
 from ..manifolds import Euclidean
 from ..manifolds.checks import require_count, require_length
@@ -69,11 +69,13 @@ class Planner:
         noise = [scene.span * share for share in self._method.noise]
         if not isinstance(network, nn.Module):
             network = self._method.network(*shape, **network or {})
+        ends = Vector(2 * scene.joints)
+        ends.vetted = True  # by `plan`, against the scene's limits
         self.model = ScoreModel(
             Repeated(scene, shape[0]) if reflected else Euclidean(*shape),
             sde=RandomWalk(*noise, steps=2) if reflected else VarianceExploding(*noise),
             network=network,
-            condition=Vector(2 * scene.joints),
+            condition=ends,
         )
 
     @property
@@ -199,11 +201,8 @@ class Planner:
     def save(self, path: storage.PathLike) -> None:
         """Write the planner and its scene to one file, atomically. `geodiff.load` reads it."""
         settings = {"scene": self.scene.settings(), "method": self.method}
-        storage.write(
-            path,
-            {"planner": {"settings": settings}, "network": self.model.network},
-            self.model.state_dict(),
-        )
+        parts = {"planner": {"settings": settings}, "network": self.model.network}
+        storage.write(path, parts | fingerprint.record(self.model, parts), self.model.state_dict())
 
     def _split(self, paths: Tensor, validation: Any) -> tuple[Tensor, Tensor]:
         if not isinstance(validation, numbers.Real):
