@@ -91,7 +91,10 @@ def fit(
     run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
     with model.running(precision=precision, compile=compile):
         if continued and not job.found:
-            _require_same_scale(model, run.train.some().points)
+            some = run.train.some()
+            _require_same_scale(model, some.points)
+            if model.condition is not None and some.conditions is not None:
+                model.condition.extend(some.conditions)
             run.offer_current_weights()
         return run.until_done(
             model.traits.learning_rate if learning_rate is None else learning_rate
