@@ -10,6 +10,7 @@ from .groups.action import turn_pixels
 from .manifolds import Domain, Euclidean, FreeVectors
 from .manifolds.layout import is_image
 from .nn import Autoencoder
+from .robust import inlier_range, squash
 
 _CHUNK_PIXELS = 2**17
 _MOST_ERROR = 0.5  # of the images' own spread
@@ -64,10 +65,12 @@ class Latents(nn.Module):
     def measure(self, *images: Tensor | None) -> None:
         """Take the ranges from training images, unless that has been done."""
         if not self.ranges.any():
-            for own, values in zip(self.ranges[: len(self.channels)], images, strict=False):
+            for role, values in enumerate(images[: len(self.channels)]):
                 assert values is not None
-                low, high = values.aminmax()
-                own.copy_(torch.stack([low, high if high > low else low + 1]))
+                low, high = (
+                    inlier_range(values.detach().cpu().numpy()) if role else values.aminmax()
+                )
+                self.ranges[role, 0], self.ranges[role, 1] = low, high if high > low else low + 1
 
     def require_faithful(self, images: Tensor) -> None:
         some = images[:: 1 + len(images) // _PROBED].to(self.ranges)
@@ -93,6 +96,7 @@ class Latents(nn.Module):
         """As the autoencoder takes them."""
         low, high = self.ranges[role]
         images = 2 * (images.to(self.ranges) - low) / (high - low) - 1
+        images = squash(images, -3, 3) if role else images  # a condition's hot pixels
         return images.expand(-1, self.autoencoder.channels, -1, -1)
 
     def squeeze(self, standard: Tensor) -> Tensor:
