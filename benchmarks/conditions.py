@@ -37,11 +37,6 @@ def counts(z: Tensor) -> tuple[Tensor, Tensor]:
     return drawn, drawn.log1p() / 1.5
 
 
-def mostly_zero(z: Tensor) -> tuple[Tensor, Tensor]:
-    wet = torch.rand_like(z) < 0.1
-    return (2 * z).exp() * wet, z.where(wet, -3)
-
-
 def linear_gaussian_kl(x: Tensor, given: Tensor, test: Tensor, test_given: Tensor) -> float:
     """Least squares on each value. With no slope it is the best condition-blind Gaussian."""
     x, given = x.flatten().double(), given.flatten().double()
@@ -97,10 +92,8 @@ def pictures(hot: bool) -> Law:
 print_machine()
 report("normal", lambda z: (z, z))
 report("one -9999 in 10,000", spoiled(2 * ROWS, -9999))
-report("-9999 in 5% of rows", spoiled(20, -9999))
 report("-9999 in a third of rows", spoiled(3, -9999))
 report("log-normal, sigma 2", lambda z: ((2 * z).exp(), z))
 report("counts", counts)
-report("90% zeros, the rest log-normal", mostly_zero)
 report("images", pictures(hot=False), (1, SIDE, SIDE))
 report("images with one pixel at 1e7", pictures(hot=True), (1, SIDE, SIDE))
