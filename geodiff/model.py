@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import storage
+from . import fingerprint, storage
 from .composition import Composition
 from .generation import Generation, Guides
-from .guard import witness
 from .manifolds.checks import require_count
 from .manifolds.layout import is_image
 from .manifolds.rows import runs
@@ -71,6 +70,7 @@ class ScoreModel(Composition):
             x, given = self.compress(x, given)
         if self.condition is not None and given is not None:
             self.condition.calibrate(given)
+            self.condition.probe_rows = given[:: 1 + len(given) // 8].detach().cpu().clone()
         if self.sde.standardises:
             self.units.calibrate(x.cpu(), self.frames.action if self.frames else None)
         copies = self.orbit_size
@@ -111,6 +111,7 @@ class ScoreModel(Composition):
         if self.latents:
             raise ValueError("a latent model has a score only among its latents, not on images")
         x, given, batch = self.check(x, condition, "x")
+        self.require_seen(given, "condition")
         t = self.sde.time(self._progress_at(sigma, batch))
         signal = per_row(self.sde.signal(t), x)
         scores = []
@@ -157,6 +158,7 @@ class ScoreModel(Composition):
         with evaluating(self), torch.inference_mode(False), torch.no_grad():
             given, batch = self.check_condition(condition, "condition")
             given = self.compress(None, given)[1]
+            self.require_seen(given, "condition")
             generation = Generation(self, n, given, batch, sampler, steps, guidance)
             return generation.run(noise, team, particles)
 
@@ -213,6 +215,7 @@ class ScoreModel(Composition):
         if probes is not None:
             require_count("probes", probes)
         x, given, batch = self.check(x, condition, "x", anywhere=True)
+        self.require_seen(given, "condition")
         inside = x.flatten(1)[:, 0].isfinite().nonzero()[:, 0].cpu()
         start = self._calibrated.new_zeros(1)
         if blur is not None and blur > self.sigma_range[0]:
@@ -241,9 +244,8 @@ class ScoreModel(Composition):
 
     def save(self, path: storage.PathLike) -> None:
         """Write one safetensors file, atomically. `geodiff.load` reads it."""
-        own = "settings" not in storage.describe(self.domain)
-        extra = {"witness": witness(self.domain)} if own else {}
-        storage.write(path, self.parts() | extra, self.state_dict())
+        parts = self.parts()
+        storage.write(path, parts | fingerprint.record(self, parts), self.state_dict())
 
     def parts(self) -> dict[str, Any]:
         """What a file describes, by the constructor's names."""

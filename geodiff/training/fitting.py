@@ -99,6 +99,8 @@ def fit(
         run = ScoreRun(model, train.encoded(model), held_out, batch_size, job)
         with model.running(precision=precision, compile=compile):
             if continued:
+                if model.condition and (given := run.train.some().conditions) is not None:
+                    model.condition.extend(given)
                 run.offer_current_weights()
             return run.until_done(
                 model.traits.learning_rate if learning_rate is None else learning_rate
