@@ -32,6 +32,11 @@ class Observed(Potential):
     """
 
     hard = True
+    size: int
+    _places: Tensor  # (measurements, size), as are the next three
+    _known: Tensor
+    _targets: Tensor
+    _angles: Tensor | None
 
     def __init__(
         self,

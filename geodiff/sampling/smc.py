@@ -21,7 +21,7 @@ from .loop import Dynamics
 from .particles import Particles, effective_size, systematic
 from .samplers import StochasticAdams, noise_size
 from .source import Source, Term, finite_gradient, log_likelihood_of, tweedie
-from .twist import Twist, enforce
+from .twist import Twist
 
 _STEPS_PER_DECADE = 24
 _MOST_PRIOR_DRAWS = 64  # for each particle
@@ -48,7 +48,7 @@ class SMC:
         self.domain, self.shape = self.process.domain, (len(cases), count)
         self.cases = cases.repeat_interleave(count)
         self.features = source.features(self.cases)
-        self.twists = [Twist(term, self.course, noise) for term in terms]
+        self.twist = Twist(terms, self.course, noise)
 
     @torch.no_grad()
     def run(self) -> Particles:
@@ -59,15 +59,16 @@ class SMC:
         for t, t_next in pairwise(times):
             score, estimate, slope = self._denoise(state, t, estimate)
             rows = self._resample()
-            state, estimate = state.select(rows), estimate.select(rows)
-            score, slope = pick_rows(score, rows), pick_rows(slope, rows)
+            state = state.select(rows)
+            score, estimate, slope = (pick_rows(each, rows) for each in (score, estimate, slope))
             carry = carry and (pick_rows(carry[0], rows), carry[1])
             tangent = self._shifted_noise(state, slope, noise_size(self.process, t, t_next))
             parts = self.noise, self.features, self.source.steering, tangent
             dynamics = _GivenNoise(self.process, lambda *_, score=score: score, *parts)
             after, carry = sampler.step(dynamics, state, t, t_next, carry)
             state = self._settle(state, after)
-        state = self._settle(state, self._denoise(state, times[-1], estimate)[1])
+        estimate = self._denoise(state, times[-1], estimate)[1]
+        state = self._settle(state, self.domain.locate(estimate))
         return self._finish(*self._refine(state, self.process.noise_std(times[-1])))
 
     def _start(self, x: Tensor, t: Tensor) -> State:
@@ -76,17 +77,16 @@ class SMC:
         self.log_weights = x.new_zeros(self.shape, dtype=torch.float64)
         self.ancestors = torch.arange(count, device=x.device).expand(self.shape)
         self._observe(self.domain.locate(x), std)
-        self.log_twist = sum(twist.collect() for twist in self.twists).view(self.shape)
+        draws, logs = [x], [self.twist.collect().view(self.shape)]
         if not self.process.follows_data:
             self.log_twist = torch.zeros_like(self.log_weights)
             return self.domain.locate(x)
-        draws, logs = [x], [self.log_twist]
-        while (
-            len(draws) < _MOST_PRIOR_DRAWS and effective_size(torch.cat(logs, 1)).min() < 2 * count
-        ):
+        for _ in range(_MOST_PRIOR_DRAWS):
+            if effective_size(torch.cat(logs, 1)).min() > 2 * count:
+                break
             draws.append(self.source.start(self.cases, self.noise))
             self._observe(self.domain.locate(draws[-1]), std)
-            logs.append(sum(twist.collect() for twist in self.twists).view(self.shape))
+            logs.append(self.twist.collect(adapt=False).view(self.shape))
         self.ancestors = systematic(torch.cat(logs, 1), count, self.noise)
         self.log_twist = torch.cat(logs, 1).gather(1, self.ancestors)
         cases = torch.arange(self.shape[0], device=x.device)[:, None]
@@ -94,48 +94,41 @@ class SMC:
         return self.domain.locate(pool[cases, self.ancestors].flatten(0, 1))
 
     def _observe(self, state: State, std: Tensor) -> Tensor:
-        """Show the twists the points themselves, and return the gradient of their logs."""
-        return torch.cat(
-            [
-                sum(
-                    twist.observe(state.select(rows), self.cases[rows], std)
-                    for twist in self.twists
-                )
-                for rows in runs(len(state.x), self.source.chunk)
-            ]
-        )
+        """Show the twist the points themselves, and return the gradient of its log."""
+        chunks = runs(len(state.x), self.source.chunk)
+        return torch.cat([self.twist.observe(state.select(r), self.cases[r], std) for r in chunks])
 
-    def _denoise(self, state: State, t: Tensor, last: State | None) -> tuple[Tensor, State, Tensor]:
+    def _denoise(
+        self, state: State, t: Tensor, last: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The score, the denoised estimate, and the log twist's gradient at the noisy point."""
-        process, std, parts = self.process, self.process.noise_std(t), []
+        process, std = self.process, self.process.noise_std(t)
+        scores, estimates, slopes = [], [], []
         through_score = all(term.potential.through_score for term in self.terms)
         for rows in runs(len(state.x), self.source.chunk):
             x, cases, features = state.x[rows], self.cases[rows], take(self.features, rows)
-            field, times = self.source.field(cases, last and last.x[rows]), t.expand(len(x))
+            field, times = self.source.field(cases, take(last, rows)), t.expand(len(x))
             with torch.set_grad_enabled(through_score):
                 here = State(x.detach().requires_grad_(through_score), take(state.chart, rows))
                 score = field(here, times, features)
                 mean, estimate = tweedie(process, here, score, times, features)
-            slope = sum(twist.observe(estimate, cases, std) for twist in self.twists)
+            slope = self.twist.observe(estimate, cases, std)
             if through_score:
                 slope = finite_gradient(mean, here.x, slope)
             else:  # the Jacobian for Gaussian data as wide as the domain's length scale
                 slope = slope / (1 + (std / self.domain.length_scale) ** 2) / process.signal(t)
-            parts.append((score.detach(), *estimate, slope))
-        score, x, chart, slope = (
-            None if each[0] is None else torch.cat(each) for each in zip(*parts, strict=True)
-        )
-        if not score.isfinite().all():
+            scores.append(score.detach())
+            estimates.append(estimate.x)
+            slopes.append(slope)
+        if not (score := torch.cat(scores)).isfinite().all():
             raise FloatingPointError("the score is NaN or infinite on a sample's path")
         self._reweight()
-        return score, State(x, chart), slope
+        return score, torch.cat(estimates), torch.cat(slopes)
 
     def _reweight(self) -> None:
-        log_twist = sum(twist.collect() for twist in self.twists).view(self.shape)
-        self.log_weights, self.log_twist = (
-            self.log_weights + (log_twist - self.log_twist),
-            log_twist,
-        )
+        log_twist = self.twist.collect().view(self.shape)
+        self.log_weights = self.log_weights + (log_twist - self.log_twist)
+        self.log_twist = log_twist
 
     def _resample(self) -> Tensor:
         """Renew the cases whose effective size is under half. It returns the rows to go on with."""
@@ -166,9 +159,8 @@ class SMC:
     def _refine(self, state: State, std: Tensor) -> tuple[State, Tensor]:
         """Follow a cost that is sharper than the least noise, at which scale p is flat."""
         ratio = 0.1 ** (1 / _STEPS_PER_DECADE)
-        costs = [twist for twist in self.twists if not twist.potential.hard]
         for _ in range(_FINER_DECADES * _STEPS_PER_DECADE):
-            if all(twist.nonlinearity.max() < 0.5 for twist in costs):
+            if self.twist.resolves_costs:
                 break
             slope = self._observe(state, std)
             self._reweight()
@@ -180,13 +172,12 @@ class SMC:
         return state, std
 
     def _finish(self, state: State, std: Tensor) -> Particles:
-        """Exchange the twists for the potentials themselves."""
-        points, logs = [], []
+        """Exchange the twist for the potentials themselves."""
+        points, logs, soft = [], [], [term for term in self.terms if not term.potential.hard]
         for rows in runs(len(state.x), self.source.chunk):
-            cases, hard = self.cases[rows], [each for each in self.twists if each.potential.hard]
-            end, log_twist = enforce(hard, state.select(rows), cases, std)
+            cases = self.cases[rows]
+            end, log_twist = self.twist.enforce(state.select(rows), cases, std)
             points.append(self.source.decode(end.x, cases))
-            soft = [term for term in self.terms if not term.potential.hard]
             logs.append(log_twist + log_likelihood_of(soft, points[-1], cases))
         log_weights = self.log_weights + (torch.cat(logs).view(self.shape) - self.log_twist)
         return Particles(torch.cat(points).unflatten(0, self.shape), log_weights, self.ancestors)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,7 +16,8 @@ from .guidance import Course, Steering
 from .potentials import Potential
 
 
-class Term(NamedTuple):
+@dataclass(eq=False)
+class Term:
     """A potential, and which of its own cases each of the call's cases is."""
 
     potential: Potential

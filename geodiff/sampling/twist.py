@@ -1,6 +1,6 @@
 """Potentials near a point: their values, their gradients, and what noise does to both."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -57,81 +57,90 @@ class Expansion(NamedTuple):
 
 
 class Twist:
-    """The twisting function of sequential Monte Carlo, for one potential.
+    """The twisting function of sequential Monte Carlo: about E[L(x_0) | x_t].
 
     The denoised estimate's error is taken to be as large as the noise. That is an upper bound for
     a log-concave law, and a twist that is too wide loses no mode, as one that is too narrow does.
-
-    Attributes:
-        nonlinearity: As `Potential.log_twist` takes it, from the last step's particles.
     """
 
-    def __init__(self, term: Term, course: Course, noise: Noise) -> None:
-        self.term, self.potential, self.course, self.noise = term, term.potential, course, noise
-        self.nonlinearity = torch.zeros(())
-        self._seen: list[tuple[Tensor, Tensor, Tensor]] = []
+    def __init__(self, terms: Sequence[Term], course: Course, noise: Noise) -> None:
+        self.terms, self.course, self.noise = terms, course, noise
+        self.domain = course.process.domain
+        self._nonlinearities = [torch.zeros(()) for _ in terms]  # as `log_twist` takes them
+        self._seen: list[list[tuple[Tensor, Tensor, Tensor]]] = [[] for _ in terms]
 
     def observe(self, estimate: State, cases: Tensor, std: Tensor) -> Tensor:
         """Take in the next chunk of particles, and return the log twist's gradient there."""
-        x, domain = estimate.x, self.course.process.domain
-        near = Expansion.of(self.term, self.course, x, cases, std)
-        probe = std * self.noise.tangent(domain, estimate)
-        moved = self.term.values(self.course.decode(domain.move(estimate, probe).state.x), cases)
-        linear = near.values + (near.gradients * probe.flatten(1)[:, None]).sum(2)
-        covariance = near.covariance
-        self._seen.append((near.values, covariance, (moved - linear).nan_to_num(0, 0, 0)))
-        with torch.enable_grad():
-            values = near.values.clone().requires_grad_()
-            twist = self.potential.log_twist(values, covariance, self.nonlinearity.to(values))
-        slopes = finite_gradient(twist, values, torch.ones_like(twist))
-        return (slopes[..., None] * near.gradients).sum(1).to(x).view(x.shape)
-
-    def collect(self) -> Tensor:
-        """The log twist of all the particles observed since the last call."""
-        values, covariance, remainders = map(torch.cat, zip(*self._seen, strict=True))
-        self._seen = []
-        # Variance over mean size is k sigma^2 for k r^2 / 2 in any dimension, and a step's height.
-        self.nonlinearity = (remainders.var(0, correction=0) / remainders.abs().mean(0)).nan_to_num(
-            0
+        x, probe = estimate.x, std * self.noise.tangent(self.domain, estimate)
+        probed, slope = (
+            self.course.decode(self.domain.move(estimate, probe).state.x),
+            torch.zeros_like(x),
         )
-        twist = self.potential.log_twist(values, covariance, self.nonlinearity)
-        return twist.nan_to_num(-1e30).clamp(-1e30, 1e30)
+        for term, nonlinearity, seen in self._each():
+            near = Expansion.of(term, self.course, x, cases, std)
+            linear = near.values + (near.gradients * probe.flatten(1)[:, None]).sum(2)
+            remainder, covariance = term.values(probed, cases) - linear, near.covariance
+            seen.append((near.values, covariance, remainder.nan_to_num(0, 0, 0)))
+            with torch.enable_grad():
+                values = near.values.clone().requires_grad_()
+                logs = term.potential.log_twist(values, covariance, nonlinearity.to(values))
+            weights = finite_gradient(logs, values, torch.ones_like(logs))
+            slope = slope + (weights[..., None] * near.gradients).sum(1).to(x).view(x.shape)
+        return slope
 
+    def collect(self, *, adapt: bool = True) -> Tensor:
+        """The log twist of the particles observed since the last call, to which it may `adapt`."""
+        logs: list[Tensor] = []
+        for term, nonlinearity, seen in self._each():
+            values, covariance, remainders = map(torch.cat, zip(*seen, strict=True))
+            seen.clear()
+            if adapt:
+                # This is k sigma^2 for k |r|^2 / 2 in any dimension, and the height of a step.
+                ratio = remainders.var(0, correction=0) / remainders.abs().mean(0)
+                nonlinearity = self._nonlinearities[len(logs)] = ratio.nan_to_num(0)
+            logs.append(term.potential.log_twist(values, covariance, nonlinearity))
+        return torch.stack(logs).sum(0).nan_to_num(-1e30).clamp(-1e30, 1e30)
 
-def enforce(
-    twists: Sequence[Twist], state: State, cases: Tensor, std: Tensor
-) -> tuple[State, Tensor]:
-    """Move points that meet hard potentials to within the least noise, so that they meet them.
+    @property
+    def resolves_costs(self) -> bool:
+        """Whether the twist is near enough to each soft potential for weights to do the rest."""
+        return all(term.potential.hard or each.max() < 0.5 for term, each, _ in self._each())
 
-    It also returns the log twist before the move, or -inf for a point that cannot be mended.
-    """
-    logs = state.x.new_zeros(len(cases), dtype=torch.float64)
+    def enforce(self, state: State, cases: Tensor, std: Tensor) -> tuple[State, Tensor]:
+        """Move points that meet the hard potentials to within the noise, so that they meet them.
 
-    def expand(twist: Twist) -> tuple[Expansion, Tensor]:
-        near = Expansion.of(twist.term, twist.course, state.x, cases, std)
-        return near, twist.potential.violation(near.values)
+        It also returns their log twist before the move, or -inf for a point that cannot be mended.
+        """
+        logs = state.x.new_zeros(len(cases), dtype=torch.float64)
+        hard = {term: nonlinearity for term, nonlinearity, _ in self._each() if term.potential.hard}
 
-    def moved(twist: Twist, near: Expansion, change: Tensor) -> State:
-        step = near.step_for(change.where(logs.isfinite()[:, None], 0))
-        return twist.course.process.domain.move(state, step.to(state.x).view(state.x.shape)).state
+        def expand(term: Term) -> tuple[Expansion, Tensor]:
+            near = Expansion.of(term, self.course, state.x, cases, std)
+            return near, term.potential.violation(near.values)
 
-    for twist in twists:
-        near, violation = expand(twist)
-        logs += twist.potential.log_twist(near.values, near.covariance, twist.nonlinearity)
-        reach = _REACH + twist.course.process.domain.dim**0.5
-        logs[~(near.distance(violation, twist.nonlinearity) < reach)] = -torch.inf
-    for twist in twists:
-        near = expand(twist)[0]
-        state = moved(twist, near, twist.potential.finish(near.values, near.covariance))
-    for _ in range(_NEWTON_STEPS):
-        solved = True
-        for twist in twists:
-            near, violation = expand(twist)
-            solved &= bool((near.distance(violation)[logs.isfinite()] < _SOLVED).all())
-            state = moved(twist, near, -violation)
-        if solved:
-            break
-    for twist in twists:
-        near, violation = expand(twist)
-        logs[~(near.distance(violation) < _MET)] = -torch.inf
-    return state, logs
+        def moved(near: Expansion, change: Tensor) -> State:
+            step = near.step_for(change.where(logs.isfinite()[:, None], 0))
+            return self.domain.move(state, step.to(state.x).view(state.x.shape)).state
+
+        for term, nonlinearity in hard.items():
+            near, violation = expand(term)
+            logs += term.potential.log_twist(near.values, near.covariance, nonlinearity)
+            within = near.distance(violation, nonlinearity) < _REACH + self.domain.dim**0.5
+            logs[~within] = -torch.inf
+        for term in hard:
+            near = expand(term)[0]
+            state = moved(near, term.potential.finish(near.values, near.covariance))
+        for _ in range(_NEWTON_STEPS):
+            solved = True
+            for term in hard:
+                near, violation = expand(term)
+                solved &= bool((near.distance(violation)[logs.isfinite()] < _SOLVED).all())
+                state = moved(near, -violation)
+            if solved:
+                break
+        for near, violation in map(expand, hard):
+            logs[~(near.distance(violation) < _MET)] = -torch.inf
+        return state, logs
+
+    def _each(self) -> Iterator[tuple[Term, Tensor, list[tuple[Tensor, Tensor, Tensor]]]]:
+        return zip(self.terms, self._nonlinearities, self._seen, strict=True)

@@ -30,8 +30,7 @@ class Brownian(Process):
         sigma_max: The noise at which the prior takes over. Both default to what suits the data.
     """
 
-    # The ODE keeps a point that the score has let fall behind; the SDE pulls it back to a mode.
-    sampler = "adams_sde"
+    sampler = "adams_sde"  # the SDE pulls a straggler back to a mode, and the ODE never does
     log_range: Tensor
     prior_std: Tensor
 

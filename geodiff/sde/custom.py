@@ -34,6 +34,7 @@ class SDE(Process):
     """
 
     standardises = False
+    sampler = "adams_sde"
     start: Tensor
     _nodes: Tensor
     _weights: Tensor

@@ -96,11 +96,6 @@ class RandomWalk(Brownian):
     def follows_data(self) -> bool:
         return bool(self.stops_early)
 
-    @property
-    def sampler(self) -> str:  # type: ignore[override]
-        """The flow from a matched prior is short and gentle, and geodesics are its main cost."""
-        return "adams" if self.stops_early else super().sampler
-
     def expect_classes(self, count: int, pooled: bool) -> None:
         if self.prior is not None and count <= _MOST_CLASSES:
             self.prior, self._classes = MatchedPrior(self.domain, count + pooled), count
