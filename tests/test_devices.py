@@ -25,6 +25,7 @@ def test_every_kind_trains_on_the_device_in_mixed_precision(kind, device):
         assert 0 < (found - expected).norm() < 0.05 * expected.norm()
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("options", [{"precision": "bfloat16"}, {"accumulate": 2}], ids=str)
 def test_a_density_is_still_learned(options, device):
     truth, model = lopsided_sphere(), gd.ScoreModel(gd.Sphere(2), network={"width": 32})

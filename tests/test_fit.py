@@ -56,6 +56,7 @@ def test_history_and_budgets(capsys):
     assert (history.steps, history.validation_loss) == ([10], [])
 
 
+@pytest.mark.learning
 def test_weights_count():
     x = torch.tensor([[-2.0], [2.0], [9.0]]).repeat(600, 1) + 0.2 * torch.randn(
         1800, 1, generator=seeded()
@@ -67,6 +68,7 @@ def test_weights_count():
     assert (samples > 6).float().mean() < 0.003
 
 
+@pytest.mark.learning
 def test_the_weights_that_did_best_held_out_are_kept():
     model = gd.ScoreModel(gd.Sphere(2))
     history = quick_fit(model, DATA, validation=-DATA, steps=150)  # learning only makes it worse
@@ -89,6 +91,7 @@ def test_an_absurd_learning_rate_diverges():
         quick_fit(gd.ScoreModel(gd.Sphere(2)), DATA, learning_rate=1e3)
 
 
+@pytest.mark.learning
 def test_an_interrupted_run_keeps_what_it_learned():
     def interrupt(step):
         if step > 30:
@@ -98,9 +101,10 @@ def test_an_interrupted_run_keeps_what_it_learned():
     model = gd.ScoreModel(gd.Sphere(2), network=Scripted(interrupt))
     with pytest.raises(KeyboardInterrupt):
         quick_fit(model, DATA)
-    assert model.network.weight @ DATA.mean(0) > 0
+    assert model.network.weight @ DATA.mean(0) > 0.005
 
 
+@pytest.mark.learning
 def test_a_loop_of_ones_own():
     model = gd.ScoreModel(gd.Sphere(2))
     model.calibrate(DATA)

@@ -165,6 +165,7 @@ def test_karras_preconditioning_gives_each_level_of_noise_a_loss_of_one():
         assert float(model.loss(data, seed=1)) == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.learning
 def test_guidance_moves_from_the_mixture_through_the_class_to_beyond():
     labels = torch.arange(4000) % 2
     data = Noise.seeded(0).normal(4000, 1) + 2 * labels[:, None] - 1

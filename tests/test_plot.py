@@ -19,6 +19,7 @@ def peak_of(figure):
     return left + across * (right - left), bottom + up * (top - bottom)
 
 
+@pytest.mark.learning
 def test_densities_peak_where_they_should(sphere_model, torus_model):
     figure = gd.plot.density(sphere_model, data=lopsided_sphere().sample(50, seed=0), pixels=3000)
     assert peak_of(figure) == pytest.approx((11.3, 16.4), abs=6)

@@ -81,6 +81,7 @@ def test_an_exported_model_loads_without_escnn(tmp_path):
     assert "extra [escnn]" in run.stderr
 
 
+@pytest.mark.learning
 def test_the_vector_network_learns_handedness_and_stays_exact(tmp_path):
     frames = torch.tensor(Rotation.random(2000, random_state=0).as_matrix()).float()
     model = gd.ScoreModel(gd.Euclidean(3, 3), symmetry=gd.SO3(), by="steerable")
