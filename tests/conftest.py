@@ -3,10 +3,34 @@ import torch
 from truth import lopsided_sphere, lopsided_torus, quick_fit
 
 import geodiff as gd
+from geodiff.training.optimizer import Soap
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="for the tests that take one: cpu or cuda")
+    parser.addoption(
+        "--optimizer-off",
+        action="store_true",
+        help="run only the tests of learning, with the optimiser off, and expect each to fail",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--optimizer-off"):
+        items[:] = [item for item in items if item.get_closest_marker("learning")]
+        for item in items:
+            item.add_marker(pytest.mark.xfail(raises=AssertionError, strict=True))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def optimizer_off_if_asked(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--optimizer-off"):
+            step = Soap.step
+            # Not zero: a planner whose weights never moved would refuse to plan, and prove nothing.
+            patch.setattr(Soap, "step", lambda self, learning_rate: step(self, 1e-12))
+            patch.setattr(torch.optim.SGD, "step", lambda self: None)
+        yield
 
 
 @pytest.fixture

@@ -72,6 +72,7 @@ def test_the_likelihood_is_the_conditional_one(kind):
     assert torch.allclose(model.log_prob(x, condition=[0.3], tolerance=1e-3), exact, atol=0.05)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_learns_to_translate_between_channels_and_units(kind):
     def pair(n, seed):
@@ -138,6 +139,7 @@ def test_a_plain_bridge_does_not_turn_and_a_symmetric_condition_gets_every_pose(
     assert lopsided.mean(0).abs().max() < 4.5 * lopsided.std() / math.sqrt(1000)
 
 
+@pytest.mark.learning
 def test_latents_give_images_back_in_their_own_units(autoencoder):
     model, x = latent_model(autoencoder, network=SMALL), 7 * blobs(8, 1, 8, seed=3)
     assert (model.latents.decode(model.latents.encode(x)) - x).norm() < 0.25 * x.norm()

@@ -54,16 +54,18 @@ def test_likelihood_on_toys(domain, phase, rate):
     assert torch.allclose(found, log_density(x, torch.zeros(1)), atol=5e-3)
 
 
+@pytest.mark.learning
 @TOYS
 def test_a_toy_trains_with_no_kernel(domain, phase, rate):
-    log_density = one_mode(domain, phase, rate)[1]
+    def density(x):  # with 12 waves, too fine for the prior's table
+        return (1 + 0.9 * (24 * math.pi / (rate * domain.volume) * phase(x)).cos()) / domain.volume
+
     x = domain.sample_uniform(20_000, generator=seeded())
-    density = log_density(x, torch.zeros(1)).exp()
-    x = x[torch.rand(len(x), generator=seeded(1)) * density.max() < density]
+    x = x[1.9 * torch.rand(len(x), generator=seeded(1)) < domain.volume * density(x)]
     model = gd.ScoreModel(domain)
     quick_fit(model, x[1000:], steps=100)
-    gap = log_density(x[:1000], torch.zeros(1)) - model.log_prob(x[:1000])
-    assert abs(gap.mean()) < 0.05  # the uniform law's is 0.18
+    gap = density(x[:1000]).log() - model.log_prob(x[:1000])
+    assert abs(gap.mean()) < 0.1  # the uniform law's is 0.23
 
 
 def test_a_domain_with_no_kernel_is_told_the_alternative():
@@ -85,6 +87,7 @@ def test_bridge_with_an_exact_score_gives_the_conditional_law(sampler):
     assert torch.allclose(x.std(0), torch.tensor(0.5), atol=0.02)
 
 
+@pytest.mark.learning
 def test_bridge_trains_and_says_that_it_has_no_likelihood():
     source, noise = torch.randn(2, 4000, 1, generator=seeded())
     model = gd.ScoreModel(gd.Euclidean(1), sde=GaussianBridge(), condition=gd.Vector(1))
@@ -114,6 +117,7 @@ def test_simulated_paths_have_the_exact_law_and_an_unbiased_target():
     assert float((offset * target).mean()) == pytest.approx(-1, abs=0.03)  # Stein's identity
 
 
+@pytest.mark.learning
 def test_own_drift_and_diffusion_learn_a_density():
     truth = lopsided_plane()
     model = gd.ScoreModel(truth.domain, sde=ornstein_uhlenbeck())

@@ -189,6 +189,7 @@ def test_a_bad_image_is_named_before_training(tmp_path):
         gd.fit(model, images[:30], condition=images[:20])
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("domain", [gd.Euclidean(1, 6, 6), gd.Box(0, 1, shape=(1, 6, 6))], ids=repr)
 def test_it_learns_bars_in_both_orientations_from_one(domain):
     bars = 0.1 + 0.8 * torch.eye(6)[:, None, :, None].expand(-1, 1, 6, 6).repeat(20, 1, 1, 1)

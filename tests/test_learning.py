@@ -19,6 +19,7 @@ import geodiff as gd
 from geodiff.data.distributions import KernelMixture
 
 
+@pytest.mark.learning
 def test_densities_are_learned(sphere_model, torus_model):
     assert -0.01 < kl(lopsided_sphere(), sphere_model) < 0.06
     assert -0.01 < kl(lopsided_torus(), torus_model) < 0.06
@@ -45,6 +46,7 @@ def test_torus_density_integrates_to_one_and_matches_its_samples(torus_model):
     assert total_variation(samples, grid, masses) < 0.05
 
 
+@pytest.mark.learning
 def test_poles_antipodes_and_the_seam_are_ordinary_points(sphere_model, torus_model):
     poles = torch.cat([torch.eye(3), -torch.eye(3)])
     assert sphere_model.log_prob(poles).isfinite().all()
@@ -55,6 +57,7 @@ def test_poles_antipodes_and_the_seam_are_ordinary_points(sphere_model, torus_mo
     assert values.max() - values.min() < 0.01
 
 
+@pytest.mark.learning
 def test_blur_gives_the_density_and_score_under_noise(sphere_model):
     truth = lopsided_sphere()
     noisy = KernelMixture(
@@ -68,6 +71,7 @@ def test_blur_gives_the_density_and_score_under_noise(sphere_model):
     assert 0.3 * (sphere_model.score(x, 0.3) - gradient).norm(dim=1).mean() < 0.1
 
 
+@pytest.mark.learning
 def test_units_and_offsets_change_nothing():
     truth, found = lopsided_plane(), []
     data, points = truth.sample(4000, seed=0), truth.sample(500, seed=1)
@@ -83,6 +87,7 @@ def test_units_and_offsets_change_nothing():
     assert max(found) < 0.2
 
 
+@pytest.mark.learning
 def test_columns_in_different_units():
     truth, scale = lopsided_plane(), torch.tensor([1e4, 1e-3])
     model = gd.ScoreModel(truth.domain)
@@ -91,6 +96,7 @@ def test_columns_in_different_units():
     assert abs((truth.log_prob(x) - model.log_prob(x * scale) - scale.log().sum()).mean()) < 0.2
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("outlier", [-9999.0, 1e6])
 def test_one_outlier_does_not_spoil_the_rest(outlier):
     truth = lopsided_plane()
@@ -121,6 +127,7 @@ def test_a_calibrated_flat_model_is_the_best_gaussian(sde):
     assert torch.allclose(model.sample(5000, seed=0).std(0), std, rtol=0.04)
 
 
+@pytest.mark.learning
 def test_a_small_patch_of_a_large_sphere():
     earth = gd.Sphere(2, 6371.0)
     centres = earth.project(torch.tensor([[3000.0, 4000, 3948], [3002, 3999, 3947]]))
@@ -129,6 +136,16 @@ def test_a_small_patch_of_a_large_sphere():
     assert -0.03 < kl(truth, model, 1000) < 0.15
 
 
+@pytest.mark.learning
+def test_a_wide_torus_learns_more_than_its_wrapped_normal():
+    domain = gd.Torus(20)
+    truth = KernelMixture(domain, domain.sample_uniform(2, generator=seeded()), [0.3, 0.4], [2, 1])
+    model = gd.ScoreModel(domain)
+    quick_fit(model, truth.sample(20_000, seed=0), steps=300, batch_size=256)
+    assert 0 < kl(truth, model, 200) < 3  # untrained, 16
+
+
+@pytest.mark.learning
 def test_fifty_points_are_not_memorised():
     truth = lopsided_sphere()
     data, points = truth.sample(50, seed=0), truth.sample(1000, seed=1)
@@ -146,6 +163,7 @@ def test_fifty_points_are_not_memorised():
     assert model.log_prob(points).mean() > log_kernels(points, width).logsumexp(1).mean() - 0.3
 
 
+@pytest.mark.learning
 def test_density_moves_with_a_vector_condition():
     hours = 1e4 + 24 * torch.rand(11_000, 1, generator=seeded())
     domain, angle = gd.Torus(1), (hours - 1e4) / 8
@@ -156,6 +174,7 @@ def test_density_moves_with_a_vector_condition():
     assert abs((exact - model.log_prob(x[:1000], condition=hours[:1000])).mean()) < 0.1
 
 
+@pytest.mark.learning
 def test_classes_and_the_shapes_of_conditional_samples():
     labels = ["west", "east"] * 1000
     x = torch.tensor([[-3.0], [3.0]]).repeat(1000, 1) + 0.3 * torch.randn(

@@ -85,15 +85,17 @@ def test_flux_is_continuous_at_a_sharp_edge_and_zero_at_a_boundary():
     assert abs(top[0]) > 0.1
 
 
+@pytest.mark.learning
 def test_a_density_across_the_corner_of_a_cube():
-    mesh = gd.Mesh(*cube())
-    truth, model = Bumps(mesh, [[1, 1, 1], [-1, 0.2, 0]], [0.4, 0.25], [2, 1]), gd.ScoreModel(mesh)
+    mesh = gd.Mesh(*cube())  # whose prior's table is blurred by 0.15
+    truth = Bumps(mesh, [[1, 1, 1], [-1, 0.2, 0], [1, -1, 0]], [0.08, 0.25, 0.05], [2, 1, 1])
+    model = gd.ScoreModel(mesh)
     quick_fit(model, truth.sample(20_000, seed=0), steps=200, batch_size=512)
-    assert -0.03 < kl(truth, model, 500) < 0.08
+    assert -0.05 < kl(truth, model, 500) < 0.08  # untrained, 0.72
     x = truth.sample(1500, seed=1)
-    assert float((model.log_prob(x) - truth.log_prob(x)).exp().mean()) == pytest.approx(1, abs=0.05)
+    assert float((model.log_prob(x) - truth.log_prob(x)).exp().mean()) == pytest.approx(1, abs=0.06)
     assert (model.sample(1000, seed=0).abs().amax(1) - 1).abs().max() < 1e-6
-    assert model.log_prob(mesh.vertices).isfinite().all()
+    assert model.log_prob(mesh.vertices, tolerance=0.1).isfinite().all()
 
 
 def test_a_survey_in_two_pieces_keeps_its_shares_and_its_digits(tmp_path):
@@ -110,6 +112,7 @@ def test_a_survey_in_two_pieces_keeps_its_shares_and_its_digits(tmp_path):
     assert ((x - 5 * second[:, None]).abs().amax(1) - 1).abs().max() < 1e-6
 
 
+@pytest.mark.learning
 def test_a_condition_takes_the_spectral_kernel_at_large_noise():
     mesh = icosphere(3)
     laws = [Bumps(mesh, [[0, 0, side]], 0.3) for side in (-1, 1)]

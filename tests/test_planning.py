@@ -31,6 +31,14 @@ def planner():
     return planner
 
 
+@pytest.mark.learning
+@pytest.mark.filterwarnings("ignore:none of the")
+def test_unguided_paths_miss_the_obstacles_that_were_learned(planner):
+    queries = SCENE.fixed.sample_free(40, clearance=0.05, seed=0).view(20, 2, 2)
+    valid = [planner.plan(*ends, 32, avoid=None, seed=0).valid for ends in queries]
+    assert torch.cat(valid).float().mean() > 0.62  # untrained, 0.49
+
+
 def test_paths_are_free_among_new_obstacles(planner):
     plans, unguided = (
         planner.plan(START, GOAL, 64, scene=SCENE, avoid=a, seed=0) for a in ("constraint", None)
@@ -89,16 +97,19 @@ def test_colliding_demonstrations_are_named_by_index():
         Planner(SCENE).fit([good, through, good[:2], [START, (-2, 0)]])
 
 
+@pytest.mark.learning
 def test_a_habit_of_the_demonstrations_is_kept():
+    """They keep to the left both ways, so their mean path runs through the obstacle."""
     scene = Scene(*ROOM, Obstacles([((0, 0), 0.2)]), robot=Disc(0.01))
     rng, planner = np.random.default_rng(0), Planner(scene, network={"width": 64})
     shown = []
     for _ in range(40):
         x = np.linspace(-0.8, 0.8, rng.integers(8, 40))
         shown.append(np.stack([x, rng.uniform(0.4, 0.6) * np.cos(2 * x) + rng.normal(0, 0.03)], 1))
-    planner.fit(shown, steps=100, progress=False)
-    plans = planner.plan((-0.8, -0.05), (0.8, -0.05), 50, seed=0)
-    assert (plans.valid & (plans.paths[:, 32, 1] > 0)).sum() >= 48
+    planner.fit([*shown, *(-path for path in shown)], steps=100, progress=False)
+    for side in (1, -1):
+        plans = planner.plan((-0.8 * side, 0), (0.8 * side, 0), 50, seed=0)
+        assert (plans.valid & (side * plans.paths[:, 32, 1] > 0)).sum() >= 46
 
 
 def test_demonstrations_are_free_and_take_both_sides():

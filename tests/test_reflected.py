@@ -35,15 +35,14 @@ def test_a_wild_network_cannot_leave_or_pile_up_on_the_walls(build, inside):
         assert (model.domain.clearance(x) < 1e-6).sum() < 30  # clamping would put hundreds there
 
 
+@pytest.mark.learning
 def test_a_density_against_the_walls_of_a_room():
-    domain = gd.Polygon(L_ROOM)
-    truth, model = (
-        Bumps(domain, [[1, 1], [2, 0], [0, 1.6]], [0.2, 0.3, 0.15]),
-        gd.ScoreModel(domain),
-    )
+    domain = gd.Polygon(L_ROOM)  # whose prior's table is blurred by 0.054
+    truth = Bumps(domain, [[1, 1], [2, 0], [0, 1.6], [0.5, 0.5]], [0.03, 0.3, 0.03, 0.02])
+    model = gd.ScoreModel(domain)
     data = truth.sample(20_000, seed=0)
     quick_fit(model, data, steps=200, batch_size=512)
-    assert -0.03 < kl(truth, model, 1000) < 0.08
+    assert -0.03 < kl(truth, model, 1000) < 0.08  # untrained, 0.64
     grid = torch.cartesian_prod(*[(torch.arange(70) + 0.5) / 35] * 2)
     log_prob = model.log_prob(grid)
     assert torch.equal(log_prob == -math.inf, grid.amin(1) > 1)
@@ -53,6 +52,7 @@ def test_a_density_against_the_walls_of_a_room():
     assert float(found) == pytest.approx(float(expected), rel=0.15)
 
 
+@pytest.mark.learning
 def test_a_box_with_columns_in_other_units_and_data_on_its_walls():
     unit = KernelMixture(gd.Box([0, 0], [1, 1]), [[0, 0.3], [0.8, 1]], [0.1, 0.15], [2, 1])
     low, width = torch.tensor([5e6, 0]).double(), torch.tensor([100, 1e-3]).double()
@@ -67,20 +67,21 @@ def test_a_box_with_columns_in_other_units_and_data_on_its_walls():
     assert len(model.sample(500, seed=0)[:, 0].unique()) == 500
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     "parts",
     [
         {"loss": gd.ConstrainedScoreMatching()},
-        {"loss": gd.ImplicitScoreMatching(), "sde": gd.RandomWalk(0.02, reflection="metropolis")},
+        {"loss": gd.ImplicitScoreMatching(), "sde": gd.RandomWalk(0.005, reflection="metropolis")},
         {"sde": gd.RandomWalk(stop_early=False)},
     ],
     ids=["sum of Gaussians", "implicit, Metropolis", "uniform prior"],
 )
 def test_other_losses_and_walks(parts):
-    truth = Bumps(gd.Ball(1), [[1.0], [-0.3]], [0.1, 0.08], [2, 1])
+    truth = Bumps(gd.Ball(1), [[1.0], [-0.3]], [0.025, 0.02], [2, 1])
     model = gd.ScoreModel(truth.domain, **parts)
     quick_fit(model, truth.sample(10_000, seed=0), steps=200, batch_size=512)
-    assert abs(kl(truth, model, 500)) < 0.1  # the uniform law's is 1.8
+    assert abs(kl(truth, model, 500)) < 0.15  # untrained, 0.47 or more
 
 
 def test_the_sum_of_gaussians_is_the_kernel_in_a_square_corner():
@@ -128,17 +129,18 @@ def test_a_given_range_of_noise_and_the_early_stop():
         gd.ScoreModel(gd.Ball(1), sde=gd.Brownian(1e-4, 1e-3)).calibrate([[-0.1], [0.1]])
 
 
+@pytest.mark.learning
 def test_each_class_gets_its_own_prior_even_a_rare_or_absent_one():
     domain = gd.Ball(1)
-    laws = [Bumps(domain, [[1.0]], 0.1), Bumps(domain, [[-0.4]], 0.15)]
+    laws = [Bumps(domain, [[1.0]], 0.025), Bumps(domain, [[-0.4]], 0.15)]
     data = torch.cat([laws[0].sample(5000, seed=0), laws[1].sample(60, seed=0)])
     model = gd.ScoreModel(domain, condition=gd.Classes(3))
     quick_fit(model, data, condition=(torch.arange(5060) >= 5000) * 1, steps=100, batch_size=256)
-    for label, (law, bound) in enumerate(zip(laws, (0.05, 0.25), strict=True)):
+    for label, (law, bound) in enumerate(zip(laws, (0.1, 0.25), strict=True)):
         x = law.sample(500, seed=1)
         assert abs((law.log_prob(x) - model.log_prob(x, condition=label)).mean()) < bound
     means = model.sample(1000, condition=[0, 1, 2], seed=0).mean(0)[:, 0]
-    assert means.tolist() == pytest.approx([0.92, -0.4, 0], abs=0.08)
+    assert means.tolist() == pytest.approx([0.98, -0.4, 0], abs=0.08)
 
 
 def within_a_radian(x):

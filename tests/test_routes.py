@@ -22,6 +22,7 @@ def test_the_walks_target_is_the_score_on_average():
     assert float(found) == pytest.approx(2 * math.exp(-0.36), rel=0.04)
 
 
+@pytest.mark.learning
 def test_own_sphere_learns_a_density_that_matches_its_samples():
     truth, model = lopsided_sphere(), gd.ScoreModel(OwnSphere())
     quick_fit(model, truth.sample(20_000, seed=0), steps=200, batch_size=512)
@@ -33,6 +34,7 @@ def test_own_sphere_learns_a_density_that_matches_its_samples():
     assert total_variation(samples, grid, masses) < 0.07
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     "options",
     [
@@ -69,6 +71,7 @@ def test_separate_pieces_get_their_shares_or_a_refusal():
         gd.ScoreModel(domain, condition=gd.Vector(1)).calibrate(x, condition=x[:, 1])
 
 
+@pytest.mark.learning
 def test_a_pose_in_angstroms_with_torsions():
     domain = gd.Product(gd.Rotations(), gd.Euclidean(3), gd.Torus(2))
     centres = [torch.eye(3), torch.tensor([31.0, -12, 140]), torch.tensor([3.0, -1])]
@@ -85,6 +88,7 @@ def test_a_pose_in_angstroms_with_torsions():
     assert torch.allclose(domain.split(samples)[1].std(0), torch.tensor(8.0), rtol=0.1)
 
 
+@pytest.mark.learning
 def test_a_wrapped_normal_far_out_in_the_poincare_ball():
     ball, centre = gd.PoincareBall(2), torch.tensor([0.8, 0.3]).expand(6000, 2)
     v = 0.5 * ball.random_tangent(ball.locate(centre), torch.randn(6000, 2, generator=seeded()))
@@ -97,9 +101,11 @@ def test_a_wrapped_normal_far_out_in_the_poincare_ball():
     assert float(found.square().mean()) == pytest.approx(0.5, rel=0.12)
 
 
+@pytest.mark.learning
 def test_log_normal_variances_have_their_density_in_the_invariant_metric():
-    logs = -7 + 0.4 * torch.randn(5000, 1, 1, generator=seeded())
-    model = gd.ScoreModel(gd.PositiveDefinite(1))
-    quick_fit(model, logs[500:].exp(), steps=100, batch_size=256)
-    exact = torch.distributions.Normal(-7, 0.4).log_prob(logs[:500, 0, 0])
-    assert abs((exact - model.log_prob(logs[:500].exp())).mean()) < 0.04
+    truth = KernelMixture(gd.Euclidean(1), [[-7.0], [-5.0]], [0.4, 0.2])
+    model, logs = gd.ScoreModel(gd.PositiveDefinite(1)), truth.sample(5000, seed=0)
+    x = logs.exp()[..., None]
+    quick_fit(model, x[500:], steps=150, batch_size=256)
+    gap = truth.log_prob(logs[:500]) - model.log_prob(x[:500])
+    assert abs(gap.mean()) < 0.12  # the best single log-normal's is 0.6

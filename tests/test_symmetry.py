@@ -64,6 +64,7 @@ def test_a_condition_turns_only_if_declared(turns):
         assert (error < 1e-5) == matches
 
 
+@pytest.mark.learning
 def test_one_sector_of_data_teaches_the_whole_orbit():
     domain, first = gd.Sphere(2), torch.tensor([0.8, 0.0, 0.6])
     centres = torch.stack([torch.matrix_power(turn([0, 0, 1], 4), k) @ first for k in range(4)])

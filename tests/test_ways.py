@@ -63,6 +63,7 @@ def test_a_condition_turns_only_if_declared():
         )
 
 
+@pytest.mark.learning
 def test_augmentation_is_near_and_the_regulariser_twice_as_near():
     data, errors = lopsided_sphere().sample(2000, seed=0), {}
     for by in (None, "augmentation", "regulariser"):
@@ -73,6 +74,7 @@ def test_augmentation_is_near_and_the_regulariser_twice_as_near():
     assert errors["regulariser"] < errors["augmentation"] / 2 < errors[None] / 4
 
 
+@pytest.mark.learning
 def test_so3_learns_a_direction_given_a_vector(tmp_path):
     """A heat kernel about the condition, trained with every condition near one pole."""
     law = gd.distributions.KernelMixture(gd.Sphere(2), [[0, 0, 1]], 0.25)
@@ -89,6 +91,7 @@ def test_so3_learns_a_direction_given_a_vector(tmp_path):
     assert check_equivariance(model, **options) < 1e-5
 
 
+@pytest.mark.learning
 def test_so3_tells_a_set_from_its_mirror_image():
     frames = torch.tensor(Rotation.random(2000, random_state=0).as_matrix()).float()
     data = frames + 0.1 * torch.randn(frames.shape, generator=seeded())
@@ -113,6 +116,7 @@ def test_continuous_groups_hold_on_every_kind_of_domain(domain, group):
     assert check_equivariance(model, group.redrawn(seeded())) < 2e-5
 
 
+@pytest.mark.learning
 def test_augmentation_covers_a_continuous_group():
     data = torch.tensor([2.0, 0]) + 0.1 * torch.randn(1000, 2, generator=seeded())
     model = gd.ScoreModel(gd.Euclidean(2), symmetry=gd.SO2(), by="augmentation")
@@ -170,6 +174,7 @@ def test_pixels_turn_alike_by_index_and_by_flips():
     assert torch.equal(by_flips, gd.groups.PixelAction(group, 3, 3).orbit(x))
 
 
+@pytest.mark.learning
 def test_a_factor_that_does_not_turn_leaves_something_to_learn():
     domain = gd.Product(gd.Sphere(2), gd.Torus(1))
     model = gd.ScoreModel(domain, symmetry=gd.SO3(factor=0), network={"width": 8})
