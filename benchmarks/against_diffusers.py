@@ -1,28 +1,28 @@
-"""Rotated MNIST against diffusers: time to a Frechet distance, and sampling at that distance."""
+"""Rotated MNIST against diffusers: time to a Frechet distance, and sampling at equal network calls.
 
-import argparse
+`--seconds` is diffusers' time to train. geodiff gets a sixteenth of it, and a half.
+"""
+
 import time
 from collections.abc import Callable
+from functools import partial
 
-from common import print_machine, timed_fit
+from common import OPTIONS, run_rows, timed_fit
 from diffusers import DDPMPipeline, DDPMScheduler
-from digits import digit_classifier, rotated_mnist, sample_diffusers, train_diffusers
+from digits import (
+    digit_classifier,
+    rotated_mnist,
+    sample_diffusers,
+    train_diffusers,
+    with_dpm_solver,
+)
 from torch import Tensor
 
 import geodiff as gd
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seconds", type=float, default=900, help="diffusers' time to train")
-parser.add_argument("--samples", type=int, default=500)
-arguments = parser.parse_args()
-
-print_machine()
-(train, _), (test, _), classifier = (
-    rotated_mnist("train"),
-    rotated_mnist("test"),
-    digit_classifier(),
-)
-group, n, shown = gd.Cyclic(4), arguments.samples, {}
+SECONDS, SAMPLES, FEW_CALLS = 900, 500, 8
+(train, _), (test, _) = rotated_mnist("train"), rotated_mnist("test")
+classifier, group, shown = digit_classifier(), gd.Cyclic(4), {}
 
 
 def report(name: str, draw: Callable[[], Tensor]) -> None:
@@ -35,14 +35,49 @@ def report(name: str, draw: Callable[[], Tensor]) -> None:
     print(f"{title}: distance {distance:.1f}, {sure:.0%} read surely, {seconds:.1f} s", flush=True)
 
 
-report("data", lambda: train[:n])
-ddim = train_diffusers(train, arguments.seconds)
-ddpm = DDPMPipeline(ddim.unet, DDPMScheduler.from_config(ddim.scheduler.config))
-report("diffusers\nDDIM 50", lambda: sample_diffusers(ddim, n))
-report("diffusers\nDDPM 50", lambda: sample_diffusers(ddpm, n))
-for parts in (16, 2):
-    model = gd.ScoreModel(gd.Euclidean(1, 28, 28), symmetry=group)
-    timed_fit(model, train, seconds=arguments.seconds / parts)
-    report(f"1/{parts} time\ndefault", lambda: model.sample(n, seed=0))  # noqa: B023
-    report(f"1/{parts} time\n8 steps", lambda: model.sample(n, steps=8, seed=0))  # noqa: B023
-gd.plot.images(shown, columns=16).savefig("against_diffusers.png")
+def new_model() -> gd.ScoreModel:
+    return gd.ScoreModel(gd.Euclidean(1, 28, 28), symmetry=group)
+
+
+def untrained() -> gd.ScoreModel:
+    model = new_model()
+    model.calibrate(train)
+    return model
+
+
+def default_calls(model: gd.ScoreModel) -> int:
+    calls = []
+    with model.network.register_forward_hook(lambda *_: calls.append(None)):
+        model.sample(1, seed=0)
+    return len(calls)
+
+
+def rivals() -> None:
+    report("data", lambda: train[:SAMPLES])
+    report("untrained", partial(untrained().sample, SAMPLES, seed=0))
+
+
+def peer() -> None:
+    ddim = train_diffusers(train, OPTIONS.seconds or SECONDS)
+    ddpm = DDPMPipeline(ddim.unet, DDPMScheduler.from_config(ddim.scheduler.config))
+    runs = [("DDIM", ddim, 50), ("DDPM", ddpm, 50)]
+    for calls in (default_calls(untrained()), FEW_CALLS):
+        for algorithm in ("dpmsolver++", "sde-dpmsolver++"):
+            runs.append((algorithm, with_dpm_solver(ddim, algorithm), calls))
+    for name, pipeline, calls in runs:
+        report(f"{name}\n{calls} calls", partial(sample_diffusers, pipeline, SAMPLES, calls))
+
+
+def ours(parts: int) -> None:
+    model = new_model()
+    timed_fit(model, train, seconds=(OPTIONS.seconds or SECONDS) / parts)
+    for calls, steps in ((default_calls(model), None), (FEW_CALLS, FEW_CALLS)):
+        draw = partial(model.sample, SAMPLES, steps=steps, seed=0)
+        report(f"1/{parts} time\n{calls} calls", draw)
+
+
+if __name__ == "__main__":
+    slow = {"diffusers": peer, "sixteenth": partial(ours, 16), "half": partial(ours, 2)}
+    run_rows(__doc__, {"untrained": rivals}, slow)
+    if shown:
+        gd.plot.images(shown, columns=16).savefig("against_diffusers.png")

@@ -1,11 +1,10 @@
-"""KL to a lopsided, multimodal density on each kind of manifold. Name cases to run only those."""
+"""KL to a lopsided, multimodal density on each kind of manifold."""
 
 import math
-import sys
 
 import geoopt
 import torch
-from common import TOLERANCE, nll, print_machine, timed_fit
+from common import OPTIONS, TOLERANCE, entropy, nll, print_rivals, run_rows, timed_fit
 from hyperbolic import BallMixture, CovarianceMixture
 from torch import Tensor
 
@@ -108,11 +107,6 @@ CASES = {
 }
 
 
-def kl(model: gd.ScoreModel, truth: object) -> float:
-    test = truth.sample(TEST_POINTS, seed=1)
-    return nll(model, test) + float(truth.log_prob(test).mean())
-
-
 def total_mass(model: gd.ScoreModel, truth: object) -> str:
     """By importance sampling from the truth mixed with a broad law, which covers the gaps."""
     domain, n = model.domain, 5000
@@ -129,21 +123,30 @@ def total_mass(model: gd.ScoreModel, truth: object) -> str:
 
 
 def report(name: str, domain: gd.Domain, truth: object, **options: object) -> None:
+    train, test = truth.sample(TRAINING_POINTS, seed=0), truth.sample(TEST_POINTS, seed=1)
+    floor = entropy(truth, test)
+    print_rivals(name, domain, train, test, floor)
+    if OPTIONS.rivals:
+        return
     model = gd.ScoreModel(domain, loss=options.pop("loss", None))
-    seconds = timed_fit(model, truth.sample(TRAINING_POINTS, seed=0), **options)
+    seconds = timed_fit(model, train, **options)
     x = model.sample(2000, seed=0).double()
-    line = f"{name}, {domain.dim} dimensions: KL {kl(model, truth):.3f} in {seconds:.0f} s"
+    line = f"{name}, {domain.dim} dimensions: KL {nll(model, test) - floor:.3f} in {seconds:.0f} s"
     line += f", off the manifold by {(domain.project(x) - x).abs().max():.0e}"
     print(line + (total_mass(model, truth) if domain.dim <= 3 else ""), flush=True)
 
 
-def own_sphere() -> None:
-    report("built-in sphere", gd.Sphere(2), SPHERE, seconds=30)
-    report("own sphere", OwnSphere(), SPHERE, seconds=30)
-    report("own sphere, implicit", OwnSphere(), SPHERE, seconds=30, loss=gd.ImplicitScoreMatching())
+def sphere(name: str, domain: gd.Domain, **options: object) -> None:
+    report(name, domain, SPHERE, seconds=OPTIONS.seconds or 30, **options)
 
+
+ROWS = {name: lambda name=name: report(name, *CASES[name]()) for name in CASES} | {
+    "sphere": lambda: sphere("built-in sphere", gd.Sphere(2)),
+    "own-sphere": lambda: sphere("own sphere", OwnSphere()),
+    "implicit": lambda: sphere(
+        "own sphere, implicit", OwnSphere(), loss=gd.ImplicitScoreMatching()
+    ),
+}
 
 if __name__ == "__main__":
-    print_machine()
-    for name in sys.argv[1:] or [*CASES, "own-sphere"]:
-        own_sphere() if name == "own-sphere" else report(name, *CASES[name]())
+    run_rows(__doc__, ROWS)

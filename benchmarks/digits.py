@@ -10,6 +10,7 @@ from diffusers import (
     DDIMScheduler,
     DDPMPipeline,
     DDPMScheduler,
+    DPMSolverMultistepScheduler,
     EMAModel,
     UNet2DModel,
 )
@@ -86,10 +87,21 @@ def train_diffusers(
     return DDIMPipeline(network.eval(), DDIMScheduler.from_config(scheduler.config))
 
 
-def sample_diffusers(pipeline: DDIMPipeline | DDPMPipeline, n: int) -> Tensor:
+def with_dpm_solver(pipeline: DDIMPipeline, algorithm: str) -> DDPMPipeline:
+    """Second order, clipped to the pixels' range, with the cut that a cosine schedule needs."""
+    scheduler = DPMSolverMultistepScheduler.from_config(
+        pipeline.scheduler.config,
+        algorithm_type=algorithm,
+        thresholding=True,
+        lambda_min_clipped=-5.1,
+    )
+    return DDPMPipeline(pipeline.unet, scheduler)
+
+
+def sample_diffusers(pipeline: DDIMPipeline | DDPMPipeline, n: int, calls: int) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     pipeline.set_progress_bar_config(disable=True)
-    options = {"num_inference_steps": 50, "output_type": "np"}
+    options = {"num_inference_steps": calls, "output_type": "np"}
     if isinstance(pipeline, DDIMPipeline):
         options["use_clipped_model_output"] = True
     batches = [pipeline(50, generator, **options).images for _ in range(n // 50)]

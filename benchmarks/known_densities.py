@@ -1,13 +1,23 @@
 """Whether the defaults memorise or blur, on densities that are known exactly."""
 
 import math
+from functools import partial
 
 import torch
-from common import cross_validated_kernel_nll, nll, print_machine, timed_fit
+from common import (
+    OPTIONS,
+    KernelEstimate,
+    entropy,
+    mixture_nll,
+    nll,
+    print_rivals,
+    run_rows,
+    timed_fit,
+)
 from torch import Tensor
 
 import geodiff as gd
-from geodiff.data.distributions import KernelMixture
+from geodiff.data.distributions import CheckerboardSphere, DottedSphere, KernelMixture
 
 TEST_POINTS = 5000
 SPHERE = gd.Sphere(2)
@@ -21,22 +31,29 @@ def lopsided(domain: gd.Domain, seed: int) -> KernelMixture:
 
 
 def report(label: str, truth: KernelMixture, n: int, unit: float = 1.0) -> None:
-    model, test = gd.ScoreModel(truth.domain), truth.sample(TEST_POINTS, seed=1)
-    seconds = timed_fit(model, truth.sample(n, seed=0) * unit)
-    kl = nll(model, test * unit) - truth.domain.dim * math.log(unit) + truth.log_prob(test).mean()
-    print(f"{label}: KL {kl:.3f} in {seconds:.0f} s", flush=True)
+    train, test = truth.sample(n, seed=0), truth.sample(TEST_POINTS, seed=1)
+    floor = entropy(truth, test) + truth.domain.dim * math.log(unit)
+    compare(f"{label}, KL", truth.domain, train * unit, test * unit, floor)
 
 
-def fifty_points(domain: gd.Domain, seed: int) -> None:
-    truth = lopsided(domain, seed)
-    train, test = truth.sample(50, seed=seed), truth.sample(2000, seed=100)
-    model = gd.ScoreModel(domain)
-    seconds = timed_fit(model, train)
-    print(
-        f"50 points on {domain}, seed {seed}: NLL {nll(model, test):.3f} in {seconds:.0f} s; "
-        f"kernel estimate {cross_validated_kernel_nll(domain, train, test):.3f}",
-        flush=True,
-    )
+def fifty_points(domain: gd.Domain) -> None:
+    for seed in range(2):
+        truth = lopsided(domain, seed)
+        train, test = truth.sample(50, seed=seed), truth.sample(2000, seed=100)
+        compare(f"50 points on {domain}, seed {seed}, NLL", domain, train, test, 0.0)
+
+
+def compare(label: str, domain: gd.Domain, train: Tensor, test: Tensor, floor: float) -> None:
+    print_rivals(label, domain, train, test, floor)
+    print_learned(label, gd.ScoreModel(domain), train, test, floor)
+
+
+def print_learned(
+    label: str, model: gd.ScoreModel, train: Tensor, test: Tensor, floor: float
+) -> None:
+    if not OPTIONS.rivals:
+        seconds = timed_fit(model, train)
+        print(f"{label}: {nll(model, test) - floor:.3f} in {seconds:.0f} s", flush=True)
 
 
 def small_patch() -> KernelMixture:
@@ -59,20 +76,58 @@ def moving_density(n: int) -> None:
         turn = torch.matrix_exp(torch.linalg.cross(spin, torch.eye(3)[None]))
         return (x[:, None] @ turn)[:, 0], condition, x
 
-    model = gd.ScoreModel(SPHERE, condition=gd.Vector(2))
-    train, condition, _ = draw(n, 0)
-    seconds = timed_fit(model, train, condition=condition)
-    test, condition, unturned = draw(TEST_POINTS, 1)
-    kl = nll(model, test, condition=condition) + truth.log_prob(unturned).mean()
-    print(f"{n} points that move with a condition: KL {kl:.3f} in {seconds:.0f} s", flush=True)
+    (train, given, _), (test, condition, unturned) = draw(n, 0), draw(TEST_POINTS, 1)
+    label, floor = f"{n} points that move with a condition, KL", entropy(truth, unturned)
+
+    # The conditional KDE of each width is that of the pairs over that of the conditions.
+    pairs = gd.Product(SPHERE, gd.Euclidean(2))
+    joint = KernelEstimate(pairs, pairs.join(train, given))
+    marginal = KernelEstimate(gd.Euclidean(2), given, joint.widths)
+    held_out, tested = (
+        (joint.log_densities(both) - marginal.log_densities(own)).nan_to_num(-math.inf)
+        for both, own in ((None, None), (pairs.join(test, condition), condition))
+    )
+    untrained, model = (gd.ScoreModel(SPHERE, condition=gd.Vector(2)) for _ in range(2))
+    untrained.calibrate(train, condition=given)
+    print(
+        f"{label}, rivals: untrained {nll(untrained, test, condition=condition) - floor:.3f}, "
+        f"kernel estimate {mixture_nll(held_out, tested) - floor:.3f}",
+        flush=True,
+    )
+    if not OPTIONS.rivals:
+        seconds = timed_fit(model, train, condition=given)
+        kl = nll(model, test, condition=condition) - floor
+        print(f"{label}: {kl:.3f} in {seconds:.0f} s", flush=True)
 
 
-print_machine()
-for domain in (SPHERE, gd.Torus(2), gd.Torus(7)):
-    for seed in range(2):
-        fifty_points(domain, seed)
-report("1,000,000 points on the sphere", lopsided(SPHERE, 0), 1_000_000)
-report("5,000 points in a 10 km patch", small_patch(), 5000)
-moving_density(20_000)
-for unit in (1.0, 1e-6, 1e6):
+def symmetric(truth: DottedSphere | CheckerboardSphere) -> None:
+    """The data of examples/symmetric_spheres.py. The kernel estimate is given the group too."""
+    train, test = truth.sample(10_000, seed=0), truth.sample(10_000, seed=1)[:3000]
+    name, floor, group = type(truth).__name__, entropy(truth, test), truth.symmetry
+    compare(f"{name}, KL", SPHERE, train, test, floor)
+    turns = [torch.block_diag(matrix.float(), torch.eye(1)) for matrix in group.matrices]
+    orbits = torch.cat([train @ turn for turn in turns])
+    print_rivals(label := f"{name} under {group}, KL", SPHERE, orbits, test, floor)
+    print_learned(label, gd.ScoreModel(SPHERE, symmetry=group), train, test, floor)
+
+
+def plane(unit: float) -> None:
     report(f"2,000 points in the plane, times {unit:g}", lopsided(gd.Euclidean(2), 0), 2000, unit)
+
+
+ROWS = {
+    "fifty-sphere": partial(fifty_points, SPHERE),
+    "fifty-torus-2": partial(fifty_points, gd.Torus(2)),
+    "fifty-torus-7": partial(fifty_points, gd.Torus(7)),
+    "million": partial(report, "1,000,000 points on the sphere", lopsided(SPHERE, 0), 1_000_000),
+    "patch": partial(report, "5,000 points in a 10 km patch", small_patch(), 5000),
+    "moving": partial(moving_density, 20_000),
+    "plane": partial(plane, 1.0),
+    "plane-small": partial(plane, 1e-6),
+    "plane-large": partial(plane, 1e6),
+    "symmetric-dotted": partial(symmetric, DottedSphere()),
+    "symmetric-checkerboard": partial(symmetric, CheckerboardSphere()),
+}
+
+if __name__ == "__main__":
+    run_rows(__doc__, ROWS)

@@ -1,17 +1,18 @@
-"""Meshes in $GEODIFF_DATA/mesh. Name parts (densities, files, sizes, pairs) to run only them."""
+"""Known densities on the meshes in $GEODIFF_DATA/mesh, and the cost of large meshes."""
 
 import os
 import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 import trimesh
-from common import agreement, nll, print_machine, timed_fit
+from common import OPTIONS, agreement, entropy, nll, print_rivals, run_rows, timed_fit
+from ripples import Rippled
 from scipy import sparse
 
 import geodiff as gd
@@ -41,22 +42,29 @@ def hand() -> VertexDensity:
     return VertexDensity(mesh, np.array([6, 1, 2]) @ np.exp(-((distances / widths) ** 2) / 2))
 
 
-CASES = {f"Spot, mode {k}": lambda k=k: mode(k) for k in (10, 50, 100)} | {"hand": hand}
+DENSITIES = {f"spot-{k}": partial(mode, k) for k in (10, 50, 100)} | {
+    "rippled-spot": lambda: Rippled(mode(10)),
+    "hand": hand,
+    "rippled-hand": lambda: Rippled(hand()),
+}
 
 
-def densities() -> None:
-    for name, build in CASES.items():
-        truth = build()
-        mesh, test = truth.domain, truth.sample(4000, seed=1)
-        model, entropy = gd.ScoreModel(mesh), -float(truth.log_prob(test).mean())
-        seconds = timed_fit(model, truth.sample(300_000, seed=0))
-        x = model.sample(100_000, seed=0)
-        off = (mesh.project(x.double()) - x).norm(dim=1).max() / mesh.volume**0.5
-        print(
-            f"{name}: KL {nll(model, test) - entropy:.3f} (flat {mesh.log_volume - entropy:.2f}) "
-            f"in {seconds:.0f} s, off the surface by {off:.0e}, {agreement(model, x, 20_000)}",
-            flush=True,
-        )
+def density(name: str) -> None:
+    truth = DENSITIES[name]()
+    mesh, data, test = truth.domain, truth.sample(300_000, seed=0), truth.sample(4000, seed=1)
+    floor = entropy(truth, test)
+    print_rivals(name, mesh, data, test, floor)
+    if OPTIONS.rivals:
+        return
+    model = gd.ScoreModel(mesh)
+    seconds = timed_fit(model, data)
+    x = model.sample(100_000, seed=0)
+    off = (mesh.project(x.double()) - x).norm(dim=1).max() / mesh.volume**0.5
+    print(
+        f"{name}: KL {nll(model, test) - floor:.3f} in {seconds:.0f} s, "
+        f"off the surface by {off:.0e}, {agreement(model, x, 20_000)}",
+        flush=True,
+    )
 
 
 def files() -> None:
@@ -135,8 +143,7 @@ def pairs() -> None:
         )
 
 
+ROWS = {name: partial(density, name) for name in DENSITIES}
+
 if __name__ == "__main__":
-    print_machine()
-    parts = {part.__name__: part for part in (densities, files, sizes, pairs)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_rows(__doc__, ROWS, {part.__name__: part for part in (files, sizes, pairs)})

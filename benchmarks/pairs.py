@@ -1,5 +1,6 @@
 """The paired sets, split by region, patient or eye; and plain regression on them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +51,31 @@ def retinas() -> list[Pairs]:
     return _split((masks >= 0.5).float(), photos, parts)
 
 
+def l1_loss(guess: Tensor, target: Tensor) -> Tensor:
+    return (guess - target).abs().flatten(1).mean(1)
+
+
+def dice_loss(guess: Tensor, target: Tensor) -> Tensor:
+    """Soft Dice over the whole batch, since a crop may be empty. A guess above 1/2 means yes."""
+    soft = (8 * (guess - 0.5)).sigmoid()
+    return (1 - 2 * (soft * target).sum() / (soft + target).sum()).expand(len(guess))
+
+
 class Regression(Run):
-    """A bridge's U-Net, trained in the same loop to give the target outright, by least squares."""
+    """A bridge's U-Net, trained in the same loop to give the target outright."""
+
+    loss: Callable[[Tensor, Tensor], Tensor]
 
     def losses(self, rows: Rows, noise: Noise) -> Tensor:
-        return (_guess(self.module, rows.conditions) - rows.points).square().flatten(1).mean(1)
+        model = self.module
+        return self.loss(
+            _decode(model, _guess(model, rows.conditions)), _decode(model, rows.points)
+        )
+
+
+def _decode(model: Any, z: Tensor) -> Tensor:
+    """To the data's units, at any size of image."""
+    return model.units.shift[:, :1, :1].float() + model.units.scale[:, :1, :1].float() * z
 
 
 def _guess(model: Any, sources: Any) -> Tensor:
@@ -63,7 +84,9 @@ def _guess(model: Any, sources: Any) -> Tensor:
     return centre + model.network.predict(0 * centre, centre.new_ones(len(centre)), features, None)
 
 
-def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds: float) -> Any:
+def regress(
+    model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds: float, loss: Callable
+) -> Any:
     """Train the network of an unused bridge, and return the function from sources to targets.
 
     The network must have no `size`, so that it takes a whole large image at once.
@@ -75,11 +98,11 @@ def regress(model: gd.ScoreModel, data: Any, condition: Any, held: Any, seconds:
     held_out = as_training_rows(model, "validation", *held).some(256).encoded(model)
     batch = max(4, 12_544 // some.points.shape[2:].numel())
     run = Regression(model, train.encoded(model), held_out, batch, job)
+    run.loss = loss
     run.until_done(0.01)
 
     @torch.no_grad()
     def predict(sources: Tensor) -> Tensor:
-        shift, scale = model.units.shift[:, :1, :1].float(), model.units.scale[:, :1, :1].float()
-        return torch.cat([shift + scale * _guess(model, chunk) for chunk in sources.split(16)])
+        return torch.cat([_decode(model, _guess(model, chunk)) for chunk in sources.split(16)])
 
     return predict

@@ -1,11 +1,13 @@
-"""Reflected diffusion. Name parts (annulus, densities, inside) to run only those."""
+"""Reflected diffusion: known densities in regions, and whether samples stay inside."""
 
 import math
-import sys
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from common import agreement, nll, print_machine, timed_fit
+from common import OPTIONS, agreement, entropy, nll, print_rivals, run_rows, timed_fit
+from ripples import Rippled
 from torch import Tensor
 
 import geodiff as gd
@@ -42,11 +44,6 @@ def cap() -> Bumps:
     return Bumps(domain, centres, [0.15, 0.2, 0.08], [3, 2, 1])
 
 
-def kl(model: gd.ScoreModel, truth: object) -> float:
-    test = truth.sample(4000, seed=1)
-    return nll(model, test) + float(truth.log_prob(test).mean())
-
-
 def wall_mass(model: gd.ScoreModel, truth: object, samples: Tensor) -> str:
     """Within 1% of the region's longest side from a wall."""
     domain, (low, high) = truth.domain, truth.domain.bounds
@@ -60,6 +57,11 @@ def wall_mass(model: gd.ScoreModel, truth: object, samples: Tensor) -> str:
 def annulus() -> None:
     truth = RadialCheckerboard()
     data, unseen = truth.sample(300_000, seed=0), truth.sample(50_000, seed=3)
+    test = truth.sample(4000, seed=1)
+    floor = entropy(truth, test)
+    print_rivals("annulus", truth.domain, data, test, floor)
+    if OPTIONS.rivals:
+        return
     ours = gd.ScoreModel(truth.domain)
     seconds = timed_fit(ours, data)
     thesis = gd.ScoreModel(
@@ -73,21 +75,25 @@ def annulus() -> None:
             timed_fit(model, data, seconds=seconds)
         x = model.sample(len(unseen), seed=0)
         print(
-            f"annulus, {name}, {seconds:.0f} s: KL {kl(model, truth):.3f}, "
+            f"annulus, {name}, {seconds:.0f} s: KL {nll(model, test) - floor:.3f}, "
             f"squared MMD {gd.metrics.mmd(x, unseen):.1e}, "
             f"{(~truth.domain.inside(x)).sum()} of {len(x)} outside, {wall_mass(model, truth, x)}",
             flush=True,
         )
 
 
-def densities() -> None:
-    for name, build in {"L-shaped room": room, "spherical cap": cap, "simplex": Dirichlets}.items():
-        truth = build()
-        model = gd.ScoreModel(truth.domain)
-        seconds = timed_fit(model, truth.sample(50_000, seed=0))
-        x = model.sample(100_000 if truth.domain.dim <= 3 else 20_000, seed=0)
-        line = f"{name}: KL {kl(model, truth):.3f} in {seconds:.0f} s, {wall_mass(model, truth, x)}"
-        print(line + (f", {agreement(model, x)}" if truth.domain.dim <= 3 else ""), flush=True)
+def density(name: str, build: Callable[[], object]) -> None:
+    truth = build()
+    data, test = truth.sample(50_000, seed=0), truth.sample(4000, seed=1)
+    floor = entropy(truth, test)
+    print_rivals(name, truth.domain, data, test, floor)
+    if OPTIONS.rivals:
+        return
+    model = gd.ScoreModel(truth.domain)
+    seconds, kl = timed_fit(model, data), nll(model, test) - floor
+    x = model.sample(100_000 if truth.domain.dim <= 3 else 20_000, seed=0)
+    line = f"{name}: KL {kl:.3f} in {seconds:.0f} s, {wall_mass(model, truth, x)}"
+    print(line + (f", {agreement(model, x)}" if truth.domain.dim <= 3 else ""), flush=True)
 
 
 def inside() -> None:
@@ -95,14 +101,21 @@ def inside() -> None:
     domain = gd.Annulus(0.25, 1)
     model = gd.ScoreModel(domain, network=gd.nn.PointNetwork(2, "bounded", width=16, depth=1))
     torch.nn.init.normal_(model.network.exit.weight, generator=torch.Generator().manual_seed(0))
+    model.mark_calibrated()
     for sampler in ("euler", "heun", "adams", "rk4", "sde", "langevin"):
         radii = model.sample(1_000_000, sampler=sampler, steps=5, seed=0).double().norm(dim=1)
         count = ((radii >= 0.25) & (radii <= 1)).sum()
         print(f"{sampler}, 5 steps, random weights: {count} of {len(radii)} inside", flush=True)
 
 
+DENSITIES = {
+    "room": room,
+    "rippled-room": lambda: Rippled(room()),
+    "cap": cap,
+    "rippled-cap": lambda: Rippled(cap()),
+    "simplex": Dirichlets,
+}
+ROWS = {name: partial(density, name, build) for name, build in DENSITIES.items()}
+
 if __name__ == "__main__":
-    print_machine()
-    parts = {part.__name__: part for part in (annulus, densities, inside)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_rows(__doc__, {"annulus": annulus} | ROWS, {"inside": inside})
