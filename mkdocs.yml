@@ -29,6 +29,7 @@ nav:
   - Using:
       - data.md
       - models.md
+      - guidance.md
       - choosing.md
       - training.md
       - long-runs.md

@@ -82,7 +82,7 @@ def way_for(
 
 def require_fits(network: nn.Module, domain: Domain, condition: Condition | None) -> None:
     """Refuse a network that was built for other data or another condition."""
-    if isinstance(network, Network):
+    if isinstance(network, Network) and not network.stored:
         network.require_suits(domain, condition)
     if isinstance(network, UNet):
         own = {name: network.settings()[name] for name in _condition_settings(condition)}

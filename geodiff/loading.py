@@ -51,6 +51,7 @@ from .model import ScoreModel
 from .nn import (
     Autoencoder,
     DiffusersDenoiser,
+    Network,
     PathNetwork,
     PointNetwork,
     PretrainedAutoencoder,
@@ -146,6 +147,8 @@ def load(
                     f"its {role} is a {described[role]['type']}, not a {type(own).__name__}; if "
                     "you have only renamed the class, pass verify=False"
                 )
+        if network is None and isinstance(parts["network"], Network):
+            parts["network"].stored = True
         planner = _planner(described.get("planner"), parts["network"], robot)
         model = planner.model if planner else ScoreModel(**parts, by=described.get("by"))
         with fingerprint.restoring(network, autoencoder):

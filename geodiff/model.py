@@ -138,9 +138,9 @@ class ScoreModel(Composition):
         """Draw (n, *shape) points; one for each condition; or, given both, (n, conditions, ...).
 
         Args:
-            sampler: "rk4", "adams", "heun" or "euler" for the ODE, "sde" or "langevin"; in flat
-                space also "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid"; or a
-                `Sampler`. The process has a default.
+            sampler: "adams_sde", "sde" or "langevin"; "rk4", "adams", "heun" or "euler" for the
+                ODE; in flat space also "ddim", "ddpm", "multistep", "multistep_sde" or "hybrid";
+                or a `Sampler`. The process has a default.
             steps: By default, enough for this sampler over the model's range of noise.
             guidance: A `Cost`, a `Constraint`, an `Observed` or another `Guidance`. Or a number:
                 the scale of classifier-free guidance by a condition that has `dropout`, where 1 is

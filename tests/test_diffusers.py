@@ -290,3 +290,15 @@ def test_a_checkpoint_whose_schedule_does_not_clip_resumes_from_its_own_file(une
     resumed = gd.load(tmp_path / "checkpoint.safetensors")
     gd.fit(resumed, images, steps=2, checkpoint=tmp_path, progress=False)
     assert not all(map(torch.equal, resumed.parameters(), model.parameters()))
+
+
+def test_a_stored_model_opens_though_it_could_no_longer_be_built(tmp_path):
+    network = gd.nn.DiffusersDenoiser(tiny_unet(num_class_embeds=3), {"name": "linear"})
+    parts = {"domain": gd.Euclidean(2, 8, 8), "network": network, "condition": gd.Vector(3)}
+    with pytest.raises(ValueError, match="num_class_embeds"):
+        gd.ScoreModel(**parts)
+    network.stored = True
+    models = [gd.ScoreModel(**parts)]
+    models[0].save(tmp_path / "model")
+    models.append(gd.load(tmp_path / "model"))
+    assert torch.equal(*(each.sample(condition=[0, 1, 0], steps=2, seed=0) for each in models))

@@ -111,7 +111,7 @@ LOSSES = {
     "constrained": gd.ConstrainedScoreMatching,
     "Dice": gd.DiceScoreMatching,
 }
-SAMPLERS = ["rk4", "adams", "heun", "euler", "sde", "langevin"]
+SAMPLERS = ["adams_sde", "rk4", "adams", "heun", "euler", "sde", "langevin"]
 DENOISING = ["ddim", "ddpm", "multistep", "multistep_sde", "hybrid"]
 
 
@@ -149,5 +149,5 @@ def test_each_combination_works_or_is_refused_as_the_manual_says(name):
                 with pytest.raises(ValueError, match="needs Gaussian noise"):
                     model.sample(2, sampler=sampler)
     listed = ", ".join(groups[1:]) or "none", ", ".join(k for k in LOSSES if k in losses)
-    row = f"| `{name}` | {listed[0]} | {listed[1]} | {'all' if denoises else 'the six'} |"
+    row = f"| `{name}` | {listed[0]} | {listed[1]} | {'all' if denoises else 'the seven'} |"
     assert row in (ROOT / "docs" / "choosing.md").read_text().splitlines()

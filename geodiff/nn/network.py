@@ -21,12 +21,14 @@ class Network(nn.Module):
         learning_rate: The default of `fit`.
         takes_rows_last: Whether points may come with their rows last in memory, which is quicker
             for a few coordinates, but which `view` may refuse.
+        stored: Whether `load` built it. What was saved opens, whether or not it `require_suits`.
     """
 
     group: SymmetryGroup | None = None
     self_conditioning = False
     learning_rate = 0.01
     takes_rows_last = False
+    stored = False
 
     def require_suits(self, domain: Domain, condition: Condition | None) -> None:
         """Raise a `ValueError`, as a model is built, if the network cannot serve it."""

@@ -57,11 +57,6 @@ class DiffusersDenoiser(Denoiser):
         self._settings = {"schedule": schedule, "prediction": prediction}
         self.schedule = Schedule(**schedule)
         config = self.network.config
-        if config.time_embedding_type == "fourier":
-            raise ValueError(
-                "a U-Net with time_embedding_type='fourier' reads sigma and divides by it, so it "
-                "cannot read a schedule's steps, which start at 0"
-            )
         self._whole_steps = config.time_embedding_type == "learned"
         if self._whole_steps and config.num_train_timesteps != self.schedule.steps:
             raise ValueError(
@@ -95,6 +90,11 @@ class DiffusersDenoiser(Denoiser):
         if not is_image(domain.layout):
             raise ValueError(f"a U-Net needs data of shape (channels, height, width): {domain!r}")
         config, (channels, *sides) = self.network.config, domain.shape
+        if config.time_embedding_type == "fourier":
+            raise ValueError(
+                "a U-Net with time_embedding_type='fourier' reads sigma and divides by it, so it "
+                "cannot read a schedule's steps, which start at 0"
+            )
         factor = 2 ** (len(config.block_out_channels) - 1)
         if any(side % factor for side in sides):
             raise ValueError(f"the U-Net needs sides divisible by {factor}, got {sides}")

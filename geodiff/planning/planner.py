@@ -152,7 +152,7 @@ class Planner:
         Args:
             scene: By default, the one that the planner learned in.
             cost: A differentiable function from paths (n, waypoints, joints) to (n,), or a dict
-                from several to their weights. The odds of a path lean by exp(-cost).
+                from several to their weights. Paths descend its gradient as they are denoised.
             duration: Of a path, which sets the velocities.
             avoid: How the scene's obstacles guide: by a "constraint" on the denoised path, by a
                 "cost" of collision and roughness, or not at all.
