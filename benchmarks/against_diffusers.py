@@ -6,6 +6,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 from common import OPTIONS, run_rows, timed_fit
 from diffusers import DDPMPipeline, DDPMScheduler
@@ -62,8 +63,9 @@ def peer() -> None:
     ddpm = DDPMPipeline(ddim.unet, DDPMScheduler.from_config(ddim.scheduler.config))
     runs = [("DDIM", ddim, 50), ("DDPM", ddpm, 50)]
     for calls in (default_calls(untrained()), FEW_CALLS):
-        for algorithm in ("dpmsolver++", "sde-dpmsolver++"):
-            runs.append((algorithm, with_dpm_solver(ddim, algorithm), calls))
+        for algorithm, clipped in product(("dpmsolver++", "sde-dpmsolver++"), (False, True)):
+            name = algorithm + ", clipped" * clipped
+            runs.append((name, with_dpm_solver(ddim, algorithm, clipped), calls))
     for name, pipeline, calls in runs:
         report(f"{name}\n{calls} calls", partial(sample_diffusers, pipeline, SAMPLES, calls))
 

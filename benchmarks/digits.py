@@ -87,12 +87,12 @@ def train_diffusers(
     return DDIMPipeline(network.eval(), DDIMScheduler.from_config(scheduler.config))
 
 
-def with_dpm_solver(pipeline: DDIMPipeline, algorithm: str) -> DDPMPipeline:
-    """Second order, clipped to the pixels' range, with the cut that a cosine schedule needs."""
+def with_dpm_solver(pipeline: DDIMPipeline, algorithm: str, clipped: bool) -> DDPMPipeline:
+    """Second order, with the cut in log signal-to-noise ratio that a cosine schedule needs."""
     scheduler = DPMSolverMultistepScheduler.from_config(
         pipeline.scheduler.config,
         algorithm_type=algorithm,
-        thresholding=True,
+        thresholding=clipped,
         lambda_min_clipped=-5.1,
     )
     return DDPMPipeline(pipeline.unet, scheduler)

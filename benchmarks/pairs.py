@@ -56,9 +56,14 @@ def l1_loss(guess: Tensor, target: Tensor) -> Tensor:
 
 
 def dice_loss(guess: Tensor, target: Tensor) -> Tensor:
-    """Soft Dice over the whole batch, since a crop may be empty. A guess above 1/2 means yes."""
-    soft = (8 * (guess - 0.5)).sigmoid()
-    return (1 - 2 * (soft * target).sum() / (soft + target).sum()).expand(len(guess))
+    """Soft Dice, over the whole batch since a crop may be empty. A guess above 1/2 means yes.
+
+    Alone it saturates in the first steps, so cross-entropy is added, as is usual.
+    """
+    logits = 8 * (guess - 0.5)
+    soft = logits.sigmoid()
+    entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    return entropy.flatten(1).mean(1) + 1 - 2 * (soft * target).sum() / (soft + target).sum()
 
 
 class Regression(Run):

@@ -16,11 +16,11 @@ class Rippled(Distribution):
     """`base` times exp(3 cos(2 pi r / wavelength)), where r is the distance from one of its points.
 
     On a surface of area A, the table is blurred by sqrt(A) / 32. The wavelength is sqrt(A) / 12, of
-    which that blur leaves 6%. The normaliser is a mean over 2^18 points, good to 0.3%.
+    which that blur leaves 6%. The normaliser is a mean over 2^20 points, good to 0.2%.
     """
 
     def __init__(self, base: Distribution) -> None:
-        self.base, self.domain, points = base, base.domain, base.sample(2**18, seed=7)
+        self.base, self.domain, points = base, base.domain, base.sample(2**20, seed=7)
         self.source, self.wavelength = points[0], base.domain.volume**0.5 / 12
         self.mass = float(self._log_height(points).exp().mean())
 
