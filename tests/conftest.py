@@ -19,7 +19,8 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--optimizer-off"):
         items[:] = [item for item in items if item.get_closest_marker("learning")]
         for item in items:
-            item.add_marker(pytest.mark.xfail(raises=AssertionError, strict=True))
+            raises = item.get_closest_marker("learning").kwargs.get("raises", AssertionError)
+            item.add_marker(pytest.mark.xfail(raises=raises, strict=True))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -139,7 +139,7 @@ def test_a_plain_bridge_does_not_turn_and_a_symmetric_condition_gets_every_pose(
     assert lopsided.mean(0).abs().max() < 4.5 * lopsided.std() / math.sqrt(1000)
 
 
-@pytest.mark.learning
+@pytest.mark.learning(raises=ValueError)  # an untrained autoencoder is refused
 def test_latents_give_images_back_in_their_own_units(autoencoder):
     model, x = latent_model(autoencoder, network=SMALL), 7 * blobs(8, 1, 8, seed=3)
     assert (model.latents.decode(model.latents.encode(x)) - x).norm() < 0.25 * x.norm()
