@@ -11,7 +11,7 @@ import math
 import time
 
 import torch
-from common import nll, print_machine, timed_fit
+from common import kernel_mixture_nll, nll, print_machine, timed_fit
 from flow_matching.path import GeodesicProbPath
 from flow_matching.path.scheduler import CondOTScheduler
 from flow_matching.solver import ODESolver
@@ -68,6 +68,9 @@ def peer_nll(velocity: Velocity, x: Tensor) -> float:
 
 print_machine()
 train, validation, test = gd.datasets.split(gd.datasets.earth("earthquake"), seed=0, recurring=True)
+started = time.perf_counter()
+kernels = kernel_mixture_nll(gd.Sphere(2), train, validation, test)
+print(f"kernel mixture in {time.perf_counter() - started:.2f} s: test NLL {kernels:.3f}")
 peers = []
 for settings in PEER_SETTINGS:
     peer = train_peer(train, *settings)

@@ -102,7 +102,7 @@ def inside() -> None:
     model = gd.ScoreModel(domain, network=gd.nn.PointNetwork(2, "bounded", width=16, depth=1))
     torch.nn.init.normal_(model.network.exit.weight, generator=torch.Generator().manual_seed(0))
     model.mark_calibrated()
-    for sampler in ("euler", "heun", "adams", "rk4", "sde", "langevin"):
+    for sampler in ("adams_sde", "euler", "heun", "adams", "rk4", "sde", "langevin"):
         radii = model.sample(1_000_000, sampler=sampler, steps=5, seed=0).double().norm(dim=1)
         count = ((radii >= 0.25) & (radii <= 1)).sum()
         print(f"{sampler}, 5 steps, random weights: {count} of {len(radii)} inside", flush=True)

@@ -152,7 +152,6 @@ class ScoreModel(Composition):
             shared: Whether launched processes divide the work. All must then call, and all get
                 the whole result.
         """
-        self._require_fitted()
         team = launched_team() if shared else Team()
         noise = Noise.seeded(team.common_seed(seed), self.device)
         with evaluating(self), torch.inference_mode(False), torch.no_grad():
@@ -160,6 +159,7 @@ class ScoreModel(Composition):
             given = self.compress(None, given)[1]
             self.require_seen(given, "condition")
             generation = Generation(self, n, given, batch, sampler, steps, guidance)
+            self._require_fitted()
             return generation.run(noise, team, particles)
 
     def log_prob(
@@ -207,7 +207,6 @@ class ScoreModel(Composition):
         seed: int | None = 0,
     ) -> Estimate:
         """`log_prob`, and the standard error that the probes leave in each value."""
-        self._require_fitted()
         if self.latents or self.traits.self_conditioning:
             raise ValueError("a latent or self-conditioned model has no likelihood")
         if not tolerance > 0:
@@ -216,6 +215,7 @@ class ScoreModel(Composition):
             require_count("probes", probes)
         x, given, batch = self.check(x, condition, "x", anywhere=True)
         self.require_seen(given, "condition")
+        self._require_fitted()
         inside = x.flatten(1)[:, 0].isfinite().nonzero()[:, 0].cpu()
         start = self._calibrated.new_zeros(1)
         if blur is not None and blur > self.sigma_range[0]:

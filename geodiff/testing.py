@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .generation import Generation
 from .groups import ContinuousGroup, SymmetryGroup
 from .manifolds import Domain, Product, State
 from .manifolds.layout import is_image
@@ -20,7 +21,8 @@ from .noise import Noise
 from .sde import Process, best_route
 from .summary import neighbour_tree
 from .symmetry import Frames
-from .tensors import per_row
+from .team import Team
+from .tensors import evaluating, per_row
 
 _POINTS, _UNIFORM_POINTS = 200, 40_000
 _MOST_STANDARD_ERRORS = 5
@@ -98,7 +100,10 @@ def check_equivariance(
         raise ValueError("the model has no symmetry; name the group to test")
     frames = Frames(group, model.sde, model.condition).to(model.device)
     count = 4 if is_image(model.domain.layout) else 32
-    x = model.sample(count, condition=condition, steps=4, seed=0)
+    # Not by `sample`, which refuses the new model that this may well be given.
+    draws = Generation(model, count, *model.check_condition(condition, "condition"), "rk4", 4, None)
+    with evaluating(model), torch.no_grad():
+        x = draws.run(Noise.seeded(0, model.device), Team(), None)
     centre = x.new_tensor(group.centre or 0.0)
     orbit, turned = frames.action.orbit(x - centre) + centre, condition
     if frames.condition_action is not None:

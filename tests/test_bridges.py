@@ -6,7 +6,7 @@ import diffusers
 import pytest
 import torch
 from torch import nn
-from truth import blobs, seeded, shaken
+from truth import blobs, seeded, shaken, untrained
 
 import geodiff as gd
 from geodiff.manifolds import State
@@ -129,7 +129,7 @@ def test_stochastic_samples_turn_with_the_condition(case, autoencoder, tmp_path)
 
 
 def test_a_plain_bridge_does_not_turn_and_a_symmetric_condition_gets_every_pose():
-    plain = gd.ScoreModel(gd.Euclidean(1, 4, 4), sde=gd.Bridge())
+    plain = untrained(gd.Euclidean(1, 4, 4), sde=gd.Bridge())
     assert gd.metrics.equivariance_error(plain, gd.Flip(), condition=blobs(1, 1, 4), steps=3) > 0.1
     model = shaken(
         gd.ScoreModel(gd.Euclidean(1, 4, 4), sde=gd.Bridge(), symmetry=gd.Flip(), network=SMALL)

@@ -6,6 +6,7 @@ import diffusers
 import pytest
 import torch
 from torch import nn
+from truth import untrained
 
 import geodiff as gd
 from geodiff.noise import Noise
@@ -147,7 +148,7 @@ def test_a_self_conditioned_network_is_shown_its_last_estimate():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: gd.ScoreModel(gd.Sphere(2)).sample(1, sampler="ddim"), "flat space"),
+        (lambda: untrained(gd.Sphere(2)).sample(1, sampler="ddim"), "flat space"),
         (lambda: gd.ScoreModel(gd.Box(0, 1), sde=gd.VarianceExploding()), "flat space"),
         (lambda: gd.VariancePreserving(schedule="sigmoid"), "cosine"),
         (lambda: gd.VariancePreserving(0.1, schedule="cosine"), "leave out"),

@@ -141,6 +141,7 @@ def test_each_combination_works_or_is_refused_as_the_manual_says(name):
             assert model.network.exit.weight.grad.isfinite().all()
         if name.startswith("Positive"):  # whose widest noise, uncalibrated, overflows
             model.calibrate(x)
+        model.mark_calibrated()
         denoises, steps = model.sde.gaussian, 8 if name.startswith("Positive") else 1
         for sampler in SAMPLERS + DENOISING:
             if sampler in SAMPLERS or denoises:

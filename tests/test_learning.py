@@ -29,7 +29,7 @@ def test_sphere_density_integrates_to_one_and_matches_its_samples(sphere_model):
     grid = fibonacci_sphere(20_000)
     masses = sphere_model.log_prob(grid).exp() * 4 * math.pi / len(grid)
     assert float(masses.sum()) == pytest.approx(1, abs=0.01)
-    samples = sphere_model.sample(40_000, seed=0)
+    samples = sphere_model.sample(40_000, sampler="rk4", seed=0)
     assert (samples.norm(dim=1) - 1).abs().max() < 1e-5
     assert total_variation(samples, grid, masses) < 0.05
 
@@ -41,9 +41,26 @@ def test_torus_density_integrates_to_one_and_matches_its_samples(torus_model):
     ).float()
     masses = torus_model.log_prob(grid).exp() * 4 * math.pi**2 / len(grid)
     assert float(masses.sum()) == pytest.approx(1, abs=0.01)
-    samples = torus_model.sample(40_000, seed=0)
+    samples = torus_model.sample(40_000, sampler="rk4", seed=0)
     assert samples.double().abs().max() < math.pi
     assert total_variation(samples, grid, masses) < 0.05
+
+
+@pytest.mark.learning
+def test_default_samples_match_the_data(sphere_model, torus_model):
+    for model, truth in ((sphere_model, lopsided_sphere()), (torus_model, lopsided_torus())):
+        data = truth.sample(200_000, seed=1)
+        shares = torch.full((len(data),), 1 / len(data))
+        assert total_variation(model.sample(30_000, seed=0), data, shares) < 0.05
+
+
+@pytest.mark.learning
+def test_few_samples_stray_between_sharp_modes():
+    truth = KernelMixture(gd.Sphere(2), torch.cat([torch.eye(3), -torch.eye(3)]), 0.01)
+    model = gd.ScoreModel(truth.domain)
+    quick_fit(model, truth.sample(5000, seed=0), steps=800)
+    distances = torch.cdist(model.sample(10_000, seed=0), truth.centres).amin(1)
+    assert (distances > 0.05).float().mean() < 0.001
 
 
 @pytest.mark.learning

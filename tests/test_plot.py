@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from truth import lopsided_plane, lopsided_sphere
+from truth import lopsided_plane, lopsided_sphere, untrained
 
 import geodiff as gd
 from geodiff.data.distributions import KernelMixture
@@ -51,7 +51,7 @@ def test_ramachandran_takes_the_named_angles():
 
 
 def test_score_arrows_point_at_the_data():
-    model = gd.ScoreModel(gd.Euclidean(2))  # untrained, a standard normal
+    model = untrained(gd.Euclidean(2))  # a standard normal
     arrows = gd.plot.score_field(model, 0.5).axes[0].collections[1]
     place, heading = arrows.get_offsets(), np.stack([arrows.U, arrows.V], 1)
     cosine = (place * heading).sum(1) / np.hypot(*place.T) / np.hypot(*heading.T)
@@ -67,4 +67,4 @@ def test_training_curve_shows_the_history(sphere_run):
 
 def test_a_domain_that_cannot_be_drawn():
     with pytest.raises(ValueError, match="ramachandran"):
-        gd.plot.density(gd.ScoreModel(gd.Torus(3)))
+        gd.plot.density(untrained(gd.Torus(3)))

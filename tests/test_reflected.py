@@ -130,7 +130,7 @@ def test_a_given_range_of_noise_and_the_early_stop():
 
 
 @pytest.mark.learning
-def test_each_class_gets_its_own_prior_even_a_rare_or_absent_one():
+def test_each_class_gets_its_own_prior_even_a_rare_one():
     domain = gd.Ball(1)
     laws = [Bumps(domain, [[1.0]], 0.025), Bumps(domain, [[-0.4]], 0.15)]
     data = torch.cat([laws[0].sample(5000, seed=0), laws[1].sample(60, seed=0)])
@@ -139,8 +139,10 @@ def test_each_class_gets_its_own_prior_even_a_rare_or_absent_one():
     for label, (law, bound) in enumerate(zip(laws, (0.1, 0.25), strict=True)):
         x = law.sample(500, seed=1)
         assert abs((law.log_prob(x) - model.log_prob(x, condition=label)).mean()) < bound
-    means = model.sample(1000, condition=[0, 1, 2], seed=0).mean(0)[:, 0]
-    assert means.tolist() == pytest.approx([0.98, -0.4, 0], abs=0.08)
+    means = model.sample(1000, condition=[0, 1], seed=0).mean(0)[:, 0]
+    assert means.tolist() == pytest.approx([0.98, -0.4], abs=0.08)
+    with pytest.raises(ValueError, match="no rows in training"):
+        model.sample(condition=2)
 
 
 def within_a_radian(x):

@@ -2,9 +2,9 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
+from laws import Gaussian
 from scipy import optimize
 from truth import field_of, lopsided_plane, lopsided_sphere, lopsided_torus, run_sampler, seeded
 
@@ -136,24 +136,68 @@ def test_likelihood_error_follows_the_tolerance(mixture, process):
         assert errors.max() < 5 * typical
 
 
-def test_hutchinsons_estimate_is_unbiased_and_is_the_default_in_high_dimensions():
-    dim = 24
-    process = gd.Brownian(0.01, 300.0).on(gd.Euclidean(dim))
-    basis = torch.linalg.qr(torch.randn(dim, dim, generator=seeded())).Q
-    variances = torch.linspace(0.1, 2, dim)
+def correlated_normal(dim):
+    """An exact model, and its law."""
+    basis = torch.linalg.qr(torch.randn(dim, dim, generator=seeded()).double()).Q
+    covariance = basis * torch.linspace(0.1, 2, dim) @ basis.T
+    model = gd.ScoreModel(
+        gd.Euclidean(dim), sde=gd.Brownian(3e-3, 300.0), network=Gaussian(covariance)
+    )
+    return model, torch.distributions.MultivariateNormal(torch.zeros(dim).double(), covariance)
 
-    def field(state, t, condition):
-        return -(state.x @ basis / (variances + t[:, None] ** 2)) @ basis.T
 
-    law = torch.distributions.MultivariateNormal(torch.zeros(dim), basis * variances @ basis.T)
-    x = torch.full((300, dim), 0.5)
-    errors = {
-        probes: log_likelihood(process, field, x, Noise.seeded(0), tolerance=1e-3, probes=probes)
-        - law.log_prob(x)
-        for probes in (None, 1)
-    }
-    assert abs(errors[None].mean()) < 4 * errors[None].std() / len(x) ** 0.5
-    assert errors[1].std() / errors[None].std() == pytest.approx(np.sqrt(8), rel=0.25)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dim", "rows"), [(17, 1), (17, 300), (45, 7), (300, 2)])
+def test_the_likelihood_is_exact_in_hundreds_of_dimensions(dim, rows):
+    model, law = correlated_normal(dim)
+    x = torch.randn(rows, dim, generator=seeded(1))
+    found, other = (model.log_prob(x, tolerance=1e-4, seed=seed) for seed in range(2))
+    assert torch.equal(found, other)
+    assert (found - law.log_prob(x)).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("probes", [4, 20])
+def test_hutchinsons_estimate_is_unbiased_and_knows_its_error(probes):
+    (model, law), x = correlated_normal(24), torch.full((300, 24), 0.5)
+    found, stated = model.estimate_log_prob(x, tolerance=1e-3, probes=probes)
+    errors = found - law.log_prob(x)
+    assert abs(errors.mean()) < 4 * errors.std() / len(x) ** 0.5
+    assert stated.square().mean().sqrt() == pytest.approx(errors.std(), rel=0.15)
+
+
+def test_a_random_likelihood_is_not_silent():
+    with pytest.warns(gd.sampling.LikelihoodNoiseWarning, match="standard error of up to"):
+        correlated_normal(520)[0].log_prob(torch.zeros(520))
+
+
+@pytest.mark.parametrize("steps", [1, 8, None])
+@pytest.mark.parametrize(
+    "process",
+    [gd.Brownian(1e-3, 30), gd.VariancePreserving(1e-3, 30), gd.VarianceExploding(1e-3, 30)],
+)
+def test_the_default_sde_solver_is_stable_however_few_steps_are_asked_for(process, steps):
+    stds = torch.tensor([1, 0.01])
+    model = gd.ScoreModel(gd.Euclidean(2), sde=process, network=Gaussian(stds.square().diag()))
+    found = model.sample(8000, sampler="adams_sde", steps=steps, seed=0).std(0)
+    assert (found / stds - 1).abs().max() < 0.05
+
+
+def test_it_is_stable_under_a_stiff_drift():
+    class Stationary(torch.nn.Module):
+        def forward(self, x, sigma):
+            return -sigma[:, None] * x
+
+    process = gd.SDE(lambda x, t: -40 * x, diffusion=80**0.5)
+    x = gd.ScoreModel(gd.Euclidean(1), sde=process, network=Stationary()).sample(8000, seed=0)
+    assert x.std() == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("domain", [gd.Sphere(2), gd.Euclidean(1, 4, 4)], ids=repr)
+def test_a_model_that_has_learned_nothing_is_refused(domain):
+    model = gd.ScoreModel(domain)
+    for call in (lambda: model.sample(3), lambda: model.log_prob(domain.origin())):
+        with pytest.raises(ValueError, match="learned nothing"):
+            call()
 
 
 def test_hutchinsons_estimate_is_unbiased_on_the_sphere():

@@ -3,7 +3,7 @@
 import geoopt
 import pytest
 import torch
-from truth import seeded
+from truth import seeded, untrained
 
 import geodiff as gd
 from geodiff.manifolds import small
@@ -51,7 +51,7 @@ def test_the_layout_changes_no_result_and_users_get_their_own_back(domain):
     x = domain.walk(domain.origin().expand(300, *domain.shape).clone(), 0.3, 2, generator=seeded())
     v = 0.3 * domain.to_tangent(x, normal(*x.shape, dtype=x.dtype))
     torch.testing.assert_close(domain.exp(rows_last(x), rows_last(v)), domain.exp(x, v))
-    results = x, domain.exp(x, v), domain.project(x), gd.ScoreModel(domain).sample(300, steps=2)
+    results = x, domain.exp(x, v), domain.project(x), untrained(domain).sample(300, steps=2)
     assert all(each.is_contiguous() for each in results)
 
 
@@ -71,8 +71,8 @@ def test_so_may_a_cost_a_constraint_and_a_drift():
         return (x.view(-1, 2) ** 2).view_as(x) - 0.5
 
     models = (
-        gd.ScoreModel(gd.Constrained(gd.Box(-1, [1] * 4), pairs)),
-        gd.ScoreModel(gd.Euclidean(4), sde=gd.SDE(lambda x, t: -x + 0 * pairs(x))),
+        untrained(gd.Constrained(gd.Box(-1, [1] * 4), pairs)),
+        untrained(gd.Euclidean(4), sde=gd.SDE(lambda x, t: -x + 0 * pairs(x))),
     )
     for model in models:
         x = model.sample(20, steps=2, guidance=gd.sampling.Cost(pairs), seed=0)

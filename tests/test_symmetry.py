@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from truth import kl, quick_fit, seeded, shaken
+from truth import kl, quick_fit, seeded, shaken, untrained
 
 import geodiff as gd
 
@@ -113,7 +113,7 @@ def turn_pose(x):
     ],
 )
 def test_groups_act_on_matrices_surfaces_and_products(domain, options, act):
-    x = gd.ScoreModel(domain).sample(60, steps=1, seed=0)
+    x = untrained(domain).sample(60, sampler="rk4", steps=1, seed=0)
     model = shaken(gd.ScoreModel(domain, symmetry=gd.Cyclic(4, **options)))
     model.calibrate(x)
     assert relative_error(model.score(act(x), 0.05), act(model.score(x, 0.05))) < 1e-4

@@ -82,6 +82,13 @@ def quick_fit(model, data, steps=250, **options):
     return gd.fit(model, data, steps=steps, progress=False, **options)
 
 
+def untrained(domain, **parts):
+    """A new model that may be sampled, with the range of noise that it was built with."""
+    model = gd.ScoreModel(domain, **parts)
+    model.mark_calibrated()
+    return model
+
+
 def shaken(model):
     """A model with random weights, whose score is far from zero and has no symmetry of its own."""
     generator = seeded()

@@ -25,6 +25,10 @@ class _Tiles(Network):
         self.model, self.overlap = model, overlap
         self.self_conditioning = model.traits.self_conditioning
 
+    @property
+    def untrained(self) -> bool:
+        return self.model.traits.untrained
+
     def forward(
         self, x: Tensor, sigma: Tensor, condition: Tensor, estimate: Tensor | None = None
     ) -> Tensor:

@@ -1,8 +1,10 @@
 """The steps of the reverse SDE, of the probability-flow ODE and of Langevin correction."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..manifolds import State
@@ -10,6 +12,9 @@ from ..manifolds.checks import require_count
 from ..sde import Process
 from .denoising import DDIM, DDPM, Hybrid, Multistep
 from .loop import Dynamics, Sampler
+
+_MOST_LOG_STEP = math.log(10) / 6  # in sigma; with under 3 steps a decade, samples blow up
+_MOST_CONTRACTION = 0.3  # by a drift in one step; Adams-Bashforth is unstable from 1
 
 
 class Euler(Sampler):
@@ -125,6 +130,21 @@ class StochasticAdams(Sampler):
     order = 2
     steps_per_decade = 16
     stochastic = True
+
+    def times(self, process: Process, steps: int, like: Tensor) -> Tensor:
+        """An explicit step must be short against the score's rate, and against the drift's."""
+        high, low = process.sigma(super().times(process, 1, like)).log().tolist()
+        times = super().times(process, max(steps, math.ceil((high - low) / _MOST_LOG_STEP)), like)
+        by_score = -process.sigma(times).log().diff() / (1.01 * _MOST_LOG_STEP)
+        by_drift = process.stiffness(times[:-1]) * -times.diff() / _MOST_CONTRACTION
+        counts = by_score.maximum(by_drift).ceil()
+        if not (counts > 1).any():
+            return times
+        spans = zip(
+            times[:-1].tolist(), times[1:].tolist(), counts.clamp(min=1).tolist(), strict=True
+        )
+        inner = [t + (end - t) * k / n for t, end, n in spans for k in range(int(n))]
+        return torch.cat([times.new_tensor(inner), times[-1:]])
 
     def step(
         self, dynamics: Dynamics, state: State, t: Tensor, t_next: Tensor, carry: Any

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..manifolds import Domain, FreeVectors, State
 from ..manifolds.checks import require_count, require_length
+from ..manifolds.rows import row_lengths
 from ..noise import Noise
 from ..summary import Summary
 from ..tensors import per_row
@@ -16,6 +17,7 @@ from .flat import karras_grid
 from .process import Perturbed, Process, base_log_prob, both_ways, sample_base
 
 _GRID_POWER = 4  # crowds the time grid near the data, where the score changes fastest
+_PROBES = 32
 _PRIOR_TOLERANCE = 0.25
 
 
@@ -92,6 +94,16 @@ class SDE(Process):
         if self._drift is None:
             return torch.zeros_like(state.x)
         return self.domain.tangent_at(state, self._drift(state.x.contiguous(), per_row(t, state.x)))
+
+    def stiffness(self, t: Tensor) -> Tensor:
+        """By a difference, at draws of the prior."""
+        noise, times = Noise.seeded(0, t.device), t.flatten().repeat_interleave(_PROBES)
+        state = self.domain.locate(self.sample_prior(len(times), noise, None).to(t))
+        nudge = 0.01 * self.domain.length_scale * noise.tangent(self.domain, state)
+        moved = self.domain.move(state, nudge, self.drift(state, times, None))
+        change = self.drift(moved.state, times, None) - moved.carried[0]
+        rates = row_lengths(change) / row_lengths(nudge)
+        return rates.view(*t.shape, _PROBES).amax(-1)
 
     def sigma(self, t: Tensor) -> Tensor:
         rates = self.diffusion(t[..., None] * self._nodes.to(t.dtype)) ** 2

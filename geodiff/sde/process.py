@@ -108,6 +108,10 @@ class Process(nn.Module, ABC):
     def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
         return torch.zeros_like(state.x)
 
+    def stiffness(self, t: Tensor) -> Tensor:
+        """The rate at which the drift draws points together, if it can outrun that of `sigma`."""
+        return torch.zeros_like(t)
+
     def signal(self, t: Tensor) -> Tensor:
         """The factor by which the data has shrunk at time `t`."""
         return torch.ones_like(t)

@@ -74,6 +74,9 @@ class PulledWalk(RandomWalk):
     def drift(self, state: State, t: Tensor, condition: Tensor | None) -> Tensor:
         return per_row(t, state.x) * self._prior_score(state.x)
 
+    def stiffness(self, t: Tensor) -> Tensor:
+        return t / self.length**2
+
     def sample_prior(self, n: int, noise: Noise, condition: Tensor | None) -> Tensor:
         return gaussian.sample(self.domain, self.centre, self.length, self.prior_std, n, noise)
 

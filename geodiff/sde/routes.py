@@ -47,6 +47,8 @@ class Factorwise(Brownian):
         process.parts = nn.ModuleList(best_route(Brownian(), f) for f in process.domain.factors)
         process.draws = max(part.draws for part in process._parts)
         process.lookahead = max(part.lookahead for part in process._parts)
+        if process.stiffness(torch.ones(())):  # a pull lasts until the last factor has mixed
+            process.sampler = "rk4"
         return process
 
     def calibrate(self, summary: Summary, unit: float) -> None:
@@ -104,6 +106,9 @@ class Factorwise(Brownian):
         return self._join(
             lambda part, s, x: s * part.drift(part.domain.locate(x), s * t, condition), state.x
         )
+
+    def stiffness(self, t: Tensor) -> Tensor:
+        return torch.stack([s * part.stiffness(s * t) for part, s in self._scaled()]).amax(0)
 
     def perturb(
         self, x0: Tensor, t: Tensor, noise: Noise, condition: Tensor | None, blur: Tensor
