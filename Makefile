@@ -14,6 +14,7 @@ test: docs .venv/escnn/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --device emulated
 	OMP_NUM_THREADS=1 PYTHONPATH=.venv/escnn $(BIN)/python -m pytest -n 2 tests/with_escnn
 
 .venv/installed: pyproject.toml constraints.txt

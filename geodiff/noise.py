@@ -39,10 +39,17 @@ class Noise:
     def lent_to_torch(self) -> Iterator[torch.Generator]:
         """Seed what takes no generator, such as dropout, and put the global state back after."""
         device, seed = self.generator.device, (self.generator.initial_seed() + 1) % 2**63
-        on_gpu = device.type == "cuda"
-        with torch.random.fork_rng([device] if on_gpu else []):
-            own = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+        own = torch.default_generator
+        if device.type != "cpu":
+            module = torch.get_device_module(device)
+            index = module.current_device() if device.index is None else device.index
+            own = module.default_generators[index]
+        before = [(each, each.get_state()) for each in (torch.default_generator, own)]
+        try:
             yield own.manual_seed(seed)
+        finally:
+            for each, state in before:
+                each.set_state(state)
 
     def outcome(self, simulate: Callable[[], Outcome]) -> Outcome:
         """The result of a simulation that depends on no weights, and so may be remembered."""

@@ -7,7 +7,11 @@ from geodiff.training.optimizer import Soap
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="for the tests that take one: cpu or cuda")
+    parser.addoption(
+        "--device",
+        default="cpu",
+        help="cuda or emulated: run only the tests that take a device, and on that one",
+    )
     parser.addoption(
         "--optimizer-off",
         action="store_true",
@@ -15,7 +19,16 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    if config.getoption("--device") == "emulated":
+        import emulated  # noqa: F401  (registers the device)
+
+
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") != "cpu":
+        items[:] = [item for item in items if "device" in item.fixturenames]
+    else:
+        items[:] = [item for item in items if "second_device" not in item.fixturenames]
     if config.getoption("--optimizer-off"):
         items[:] = [item for item in items if item.get_closest_marker("learning")]
         for item in items:
@@ -37,6 +50,12 @@ def optimizer_off_if_asked(request):
 @pytest.fixture
 def device(request):
     return request.config.getoption("--device")
+
+
+@pytest.fixture
+def second_device(device):
+    """For the tests that need a device beside the CPU. Without one they are left out."""
+    return device
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,8 +5,8 @@ import copy
 import kinds
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from truth import lopsided_sphere, quick_fit
+from waits import HostWaits
 
 import geodiff as gd
 
@@ -64,21 +64,6 @@ def test_a_compiled_network_trains_alike_and_saves_under_its_own_names(device):
         kinds.fit("implicit loss", compile=True)
 
 
-class HostWaits(TorchDispatchMode):
-    """Counts the operations at which the host would have to wait for a GPU."""
-
-    count = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        name = func.overloadpacket.__name__
-        masked = name.startswith("index") and any(
-            getattr(each, "dtype", None) == torch.bool
-            for each in (args[1] if isinstance(args[1], list) else ())
-        )
-        self.count += masked or name in ("_local_scalar_dense", "nonzero", "equal", "_unique2")
-        return func(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize("kind", ["sphere", "torus, classes", "rotations", "frames", "SO2"])
 def test_a_step_does_not_wait_for_the_device(kind, device):
     counts = []
@@ -87,5 +72,5 @@ def test_a_step_does_not_wait_for_the_device(kind, device):
         with HostWaits() as waits:
             gd.fit(model, data, condition=given, steps=steps, device=device, progress=False)
             model.sample(2, condition=None if given is None else given[0], steps=steps)
-        counts.append(waits.count)
-    assert counts[1] <= counts[0]
+        counts.append(waits.places)
+    assert counts[1].total() <= counts[0].total(), counts[1] - counts[0]
