@@ -11,6 +11,7 @@ from . import enclosure
 from .billiards import Billiard
 from .checks import as_floats, require_length
 from .domain import Domain, State
+from .following import following
 from .layout import Angles, FreeVectors, mask_of
 from .region import Region
 from .rows import per_row, rows_last
@@ -53,7 +54,7 @@ class Constrained(Billiard):
     ) -> None:
         if not isinstance(base, Domain):
             raise TypeError(f"base must be a Domain, such as Euclidean(2); got {base!r}")
-        functions = [constraint] if callable(constraint) else list(constraint)
+        functions = [*map(following, [constraint] if callable(constraint) else constraint)]
         dtype = dtype or base.dtype
 
         values = partial(_values, functions, dtype, mask_of(base.layout, Angles).view(base.shape))
