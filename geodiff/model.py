@@ -99,8 +99,9 @@ class ScoreModel(Composition):
 
     def loss(self, x: Any, *, condition: Any = None, seed: int | None = None) -> Tensor:
         """The mean training loss of a batch, for a loop of your own. Call `calibrate` first."""
-        x, given = self.compress(*self.check(x, condition, "x")[:2])
-        return self(self.encode(x), given, Noise.seeded(seed, self.device)).mean()
+        points, given, _ = self.check(x, condition, "x")
+        x, given = self.compress(points, given)
+        return self(self.encode(x), given, Noise.seeded(seed, self.device)).mean().to(points.device)
 
     def score(self, x: Any, sigma: Any, *, condition: Any = None) -> Tensor:
         """The Riemannian gradient of the log density once noise of size `sigma` is added.
