@@ -19,7 +19,7 @@ data = gd.read_points(arguments.file, gd.Simplex(2)).numpy() if arguments.file e
 
 model = gd.ScoreModel(gd.Simplex(2))
 gd.fit(model, data, seconds=arguments.seconds)
-samples = model.sample(len(data), seed=0).numpy()
+samples = model.sample(len(data), seed=0).cpu().numpy()
 print(f"least share {samples.min():.1e}; sums are within {abs(samples.sum(1) - 1).max():.0e} of 1")
 
 corners = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])

@@ -166,7 +166,7 @@ def load(
         AttributeError,
     ) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    model.eval()
+    model.cpu().eval()  # a part that was passed in may have been elsewhere
     return planner or model
 
 

@@ -40,7 +40,7 @@ def check_domain(domain: Domain, *, points: Any = None) -> None:
     """
     noise = Noise.seeded(0)
     if points is not None:
-        x = torch.as_tensor(points).to(domain.dtype).reshape(-1, *domain.shape)
+        x = torch.as_tensor(points).to("cpu", domain.dtype).reshape(-1, *domain.shape)
     elif domain.compact:
         x = domain.sample_uniform(_POINTS, generator=noise.generator)
         _require(x.shape == (_POINTS, *domain.shape), "sample_uniform", f"gave shape {x.shape}")

@@ -34,7 +34,7 @@ class SymmetryGroup:
         if side not in (None, "left", "right", "both"):
             raise ValueError(f"side must be 'left', 'right' or 'both', got {side!r}")
         self.side, self.factor = side, [factor] if isinstance(factor, int) else factor
-        self.matrices = torch.as_tensor(matrices, dtype=torch.float64)
+        self.matrices = torch.as_tensor(matrices, dtype=torch.float64, device="cpu")
         self.axis = _as_vector("axis", axis)
         self.centre = _as_vector("centre", centre)
         if self.axis is not None and (len(self.axis) != 3 or not any(self.axis)):
@@ -121,7 +121,9 @@ class Flip(SymmetryGroup):
 
 def products_of(generators: Any) -> Tensor:
     """Every product of the generators, the identity first."""
-    generators = torch.stack([torch.as_tensor(each, dtype=torch.float64) for each in generators])
+    generators = torch.stack(
+        [torch.as_tensor(each, dtype=torch.float64, device="cpu") for each in generators]
+    )
     if generators.ndim != 3 or generators.shape[1] != generators.shape[2]:
         raise ValueError(f"generators need shape (n, k, k), got {tuple(generators.shape)}")
     found = fresh = torch.eye(generators.shape[1], dtype=torch.float64)[None]

@@ -12,6 +12,7 @@ from torch import Tensor
 from .checks import promoted, require_count
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
+from .following import follows_points
 from .hyperbolic import PoincareBall
 from .positive_definite import PositiveDefinite
 from .product import Product
@@ -74,6 +75,7 @@ def _in_float64(function: Callable[..., Tensor], *tensors: Tensor, **options: An
     return function(*wide, **options).to(tensors[-1].dtype)
 
 
+@follows_points
 class GeooptDomain(Domain):
     """Any geoopt manifold with exact geodesics, through its own methods."""
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from . import mixing, survey, tracing
 from .checks import promoted, require_count
+from .following import follows_points
 from .heat_kernel import HeatKernel
 from .layout import Layout, Vectors
 from .rows import laid_out_like, pick_rows
@@ -55,6 +56,9 @@ class Domain(geoopt.Manifold):
     unless a subclass overrides `move`, `inner`, `raise_gradient`, `random_tangent` and
     `log_volume_element`.
 
+    Methods work on the device of the points that they are given. A subclass's parameters and
+    buffers follow the points there; any other constant must be written as `A.to(x)`.
+
     Attributes:
         shape: The shape of one point.
         dim: The intrinsic dimension.
@@ -80,6 +84,8 @@ class Domain(geoopt.Manifold):
         super().__init_subclass__()
         if {"move", "project"} & {*vars(cls)} and "rejoins" not in vars(cls):  # another geometry
             cls.rejoins = False
+        if not cls.__module__.startswith(f"{__package__}."):  # the library's place their own tables
+            follows_points(cls)
 
     def __init__(
         self,

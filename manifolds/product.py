@@ -51,6 +51,8 @@ class Product(Domain):
     def join(self, *parts: Any) -> Tensor:
         """The inverse of `split`. The parts' batch axes broadcast."""
         tensors = [as_floats(part) for part in parts]
+        if elsewhere := [part.device for part in tensors if not part.is_cpu]:
+            tensors = [part.to(elsewhere[0]) for part in tensors]
         wanted = [factor.shape for factor in self.factors]
         if len(parts) != len(wanted) or any(
             part.shape[-len(shape) :] != shape for part, shape in zip(tensors, wanted, strict=True)

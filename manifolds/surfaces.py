@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .checks import require_length
 from .domain import Domain, Moved, State
+from .following import following
 from .survey import MOST_COORDINATES, Survey
 from .tracing import pull_back
 
@@ -74,7 +75,7 @@ class ZeroSet(Domain):
     name = "ZeroSet"
 
     def __init__(self, function: Callable[[Tensor], Tensor], low: Any, high: Any) -> None:
-        low, high = torch.broadcast_tensors(*(torch.as_tensor(end).float() for end in (low, high)))
+        low, high = torch.broadcast_tensors(*(torch.as_tensor(end).float().cpu() for end in (low, high)))
         if low.ndim != 1 or not 2 <= len(low) <= MOST_COORDINATES or not (low < high).all():
             raise ValueError(
                 f"low and high must be lists of 2 to {MOST_COORDINATES} numbers with low < high, "
@@ -84,7 +85,7 @@ class ZeroSet(Domain):
         self.function, self._box = function, (low, high)
         self._extent = float((high - low).norm())
         self._precision = 1e-4 * self._extent
-        if (shape := function(low.expand(7, -1)).shape) != (7,):
+        if (shape := self._value(low.expand(7, -1)).shape) != (7,):
             raise ValueError(f"function must give one value a point, but gave {tuple(shape)} for 7")
         found = self._survey.points
         if not ((found >= low - self._precision) & (found <= high + self._precision)).all():
@@ -97,7 +98,7 @@ class ZeroSet(Domain):
         return self._newton(x.reshape(-1, *self.shape), _MOST_NEWTON_STEPS).view_as(x)
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
-        return _without(v, _unit(pull_back(self.function, x)[1]))
+        return _without(v, _unit(pull_back(self._value, x)[1]))
 
     def move(self, state: State, v: Tensor, *carried: Tensor) -> Moved:
         """Along the way, points stay so near that one step of Newton's method will do."""
@@ -109,8 +110,11 @@ class ZeroSet(Domain):
     def settings(self) -> None:
         return None
 
+    def _value(self, x: Tensor) -> Tensor:
+        return following(self.function)(x)
+
     def _newton_step(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = pull_back(self.function, x)
+        value, gradient = pull_back(self._value, x)
         slope = (gradient * gradient).sum(1).sqrt()
         height = (value / slope).clamp(-self._extent / 4, self._extent / 4)
         return x - gradient * (height / slope)[:, None], height

@@ -17,7 +17,7 @@ from .geography import from_lat_lon, to_lat_lon
 
 
 class Distribution(ABC):
-    """A law on `domain`, with the same `sample` and `log_prob` as a model."""
+    """A law on `domain`, with the same `sample` and `log_prob` as a model on the CPU."""
 
     domain: Domain
 
@@ -45,7 +45,7 @@ class KernelMixture(Distribution):
         if domain.heat_kernel is None:
             raise ValueError(f"{domain!r} has no heat kernel")
         self.domain, self.kernel = domain, domain.heat_kernel
-        self.centres = as_points(centres, domain, "centres")[0].float()
+        self.centres = as_points(centres, domain, "centres")[0].float().cpu()
         self.sigmas, self.weights = _widths_and_weights(sigmas, weights, len(self.centres))
 
     def _draw(self, n: int, noise: Noise) -> Tensor:
@@ -70,7 +70,7 @@ class Bumps(Distribution):
 
     def __init__(self, domain: Domain, centres: Any, widths: Any, weights: Any = 1.0) -> None:
         self.domain = domain
-        self.centres = as_rows(centres, domain.shape, "centres")[0].float().flatten(1)
+        self.centres = as_rows(centres, domain.shape, "centres")[0].float().cpu().flatten(1)
         self.widths, self.weights = _widths_and_weights(widths, weights, len(self.centres))
         uniform = domain.sample_uniform(2**20, generator=Noise.seeded(0).generator)
         means = self._log_bumps(uniform).logsumexp(0) - math.log(len(uniform))
@@ -103,7 +103,7 @@ class VertexDensity(Distribution):
     domain: Mesh
 
     def __init__(self, mesh: Mesh, values: Any) -> None:
-        self.domain, values = mesh, as_rows(values, (), "values")[0].double()
+        self.domain, values = mesh, as_rows(values, (), "values")[0].double().cpu()
         if len(values) != len(mesh.vertices) or (values < 0).any() or not values[mesh.faces].any():
             raise ValueError(f"values must be {len(mesh.vertices)} numbers >= 0, and not all 0")
         self._corners = mesh.vertices[mesh.faces]
@@ -125,7 +125,7 @@ class VertexDensity(Distribution):
 
 def _widths_and_weights(widths: Any, weights: Any, count: int) -> tuple[Tensor, Tensor]:
     widths, weights = (
-        as_tensor(each, "widths and weights").float().expand(count) for each in (widths, weights)
+        as_tensor(each, "widths and weights").float().cpu().expand(count) for each in (widths, weights)
     )
     if not ((widths > 0).all() and (weights > 0).all()):
         raise ValueError("widths and weights must be positive")

@@ -32,7 +32,7 @@ def from_degrees(latitude: Any, longitude: Any) -> Tensor:
     latitude, longitude = as_tensor(latitude, "latitude"), as_tensor(longitude, "longitude")
     if not (latitude.abs() <= 90).all():
         raise ValueError("a latitude must lie from -90 to 90 degrees; does longitude come first?")
-    return from_lat_lon(latitude.deg2rad(), longitude.deg2rad())
+    return from_lat_lon(latitude.deg2rad(), longitude.deg2rad().to(latitude.device))
 
 
 def to_degrees(points: Any) -> tuple[Tensor, Tensor]:

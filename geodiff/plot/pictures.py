@@ -213,7 +213,8 @@ def colour_range(log_densities: Tensor) -> tuple[float, float]:
 
 def _on_grid(function: Callable[[Tensor], Tensor], points: Tensor, domain: Domain) -> Tensor:
     inside = _shown(points, domain)
-    return torch.full(inside.shape, math.nan).index_put((inside,), function(points[inside]).float())
+    found = function(points[inside]).detach().to("cpu", torch.float32)
+    return torch.full(inside.shape, math.nan).index_put((inside,), found)
 
 
 def _paint(
