@@ -16,11 +16,11 @@ OPTIONS = {"batch_size": 4, "learning_rate": 1e-3, "progress": False, "device": 
 PICTURES, PLANE = gd.Euclidean(1, 8, 8), gd.Euclidean(2)
 
 
-def _walk():
+def short_walk():
     return gd.RandomWalk(sigma_max=0.3, steps=2, stop_early=False)
 
 
-def _points(domain, **parts):
+def points(domain, **parts):
     model = gd.ScoreModel(domain, **{"network": POINTS} | parts)
     data = domain.project(0.4 + 0.3 * torch.randn(60, *domain.shape, generator=seeded()))
     given = None
@@ -31,38 +31,38 @@ def _points(domain, **parts):
     return model, data, given
 
 
-def _pictures(domain=PICTURES, **parts):
+def pictures(domain=PICTURES, **parts):
     model = gd.ScoreModel(domain, **{"network": PIXELS} | parts)
     return model, blobs(20, 1, 8), blobs(20, 1, 8, seed=1) if model.condition else None
 
 
 def _latent():
-    model, data, _ = _pictures(autoencoder=gd.nn.SmallAutoencoder(1, factor=2, width=8))
+    model, data, _ = pictures(autoencoder=gd.nn.SmallAutoencoder(1, factor=2, width=8))
     data = data.mean((2, 3), keepdim=True) + 0.02 * data  # plain enough to learn in a few steps
     gd.fit_autoencoder(model, data, steps=40, learning_rate=0.01, progress=False, device="cpu")
     return model, data, None
 
 
 KINDS = {
-    "sphere": lambda: _points(gd.Sphere(2)),
-    "torus, classes": lambda: _points(gd.Torus(2), condition=gd.Classes(2, dropout=0.2)),
-    "rotations": lambda: _points(gd.Rotations()),
-    "hyperbolic": lambda: _points(gd.PoincareBall(2)),
-    "product": lambda: _points(gd.Product(gd.Sphere(2), PLANE), condition=gd.Vector(1)),
-    "region": lambda: _points(gd.Annulus(0.25, 1), sde=_walk()),
-    "mesh": lambda: _points(icosphere(1)),
-    "implicit loss": lambda: _points(gd.Sphere(2), loss=gd.ImplicitScoreMatching(scaler=True)),
-    "constrained loss": lambda: _points(gd.Box(0, [1, 1]), loss=gd.ConstrainedScoreMatching()),
-    "SO2": lambda: _points(PLANE, symmetry=gd.SO2(), network=None),
+    "sphere": lambda: points(gd.Sphere(2)),
+    "torus, classes": lambda: points(gd.Torus(2), condition=gd.Classes(2, dropout=0.2)),
+    "rotations": lambda: points(gd.Rotations()),
+    "hyperbolic": lambda: points(gd.PoincareBall(2)),
+    "product": lambda: points(gd.Product(gd.Sphere(2), PLANE), condition=gd.Vector(1)),
+    "region": lambda: points(gd.Annulus(0.25, 1), sde=short_walk()),
+    "mesh": lambda: points(icosphere(1)),
+    "implicit loss": lambda: points(gd.Sphere(2), loss=gd.ImplicitScoreMatching(scaler=True)),
+    "constrained loss": lambda: points(gd.Box(0, [1, 1]), loss=gd.ConstrainedScoreMatching()),
+    "SO2": lambda: points(PLANE, symmetry=gd.SO2(), network=None),
     **{
-        way: lambda way=way: _points(PLANE, symmetry=gd.Cyclic(3), by=way)
+        way: lambda way=way: points(PLANE, symmetry=gd.Cyclic(3), by=way)
         for way in ("frames", "frames_at_sampling", "augmentation", "regulariser")
     },
-    "network": lambda: _pictures(symmetry=gd.Cyclic(4)),
-    "tied": lambda: _pictures(symmetry=gd.Flip(), by="tied"),
-    "reflected pixels": lambda: _pictures(gd.Box(0, 1, shape=(1, 8, 8))),
-    "bridge, dice loss": lambda: _pictures(sde=gd.Bridge(), loss=gd.DiceScoreMatching()),
-    "self-conditioned": lambda: _pictures(network=PIXELS | {"self_conditioning": True}),
+    "network": lambda: pictures(symmetry=gd.Cyclic(4)),
+    "tied": lambda: pictures(symmetry=gd.Flip(), by="tied"),
+    "reflected pixels": lambda: pictures(gd.Box(0, 1, shape=(1, 8, 8))),
+    "bridge, dice loss": lambda: pictures(sde=gd.Bridge(), loss=gd.DiceScoreMatching()),
+    "self-conditioned": lambda: pictures(network=PIXELS | {"self_conditioning": True}),
     "latent": _latent,
 }
 

@@ -117,7 +117,7 @@ def test_a_failed_fit_leaves_the_model_as_it_was(kind, fitted):
 
 
 def test_a_refused_fit_leaves_the_prior_of_a_region():
-    model, data, _ = kinds._points(gd.Annulus(0.25, 1))
+    model, data, _ = kinds.points(gd.Annulus(0.25, 1))
     model.calibrate(data)
     before = model.log_prob(data[:4])
     with pytest.raises(ValueError, match="learning_rate"):

@@ -9,6 +9,10 @@ from geodiff.manifolds import Moved, State
 from geodiff.sde import Perturbed, Process
 
 
+def _drawn_by(generator):
+    return {"generator": generator, "device": generator.device if generator else None}
+
+
 class StretchedCircle(gd.Domain):
     """The unit circle's coordinates, with a metric in which arc length is a + 0.5 sin(a)."""
 
@@ -59,7 +63,7 @@ class StretchedCircle(gd.Domain):
         return Moved(State(end), velocity, tuple(rest))
 
     def sample_uniform(self, n, *, generator=None):
-        return self.at_arc(2 * math.pi * torch.rand(n, 1, generator=generator))
+        return self.at_arc(2 * math.pi * torch.rand(n, 1, **_drawn_by(generator)))
 
 
 class TwoChartCircle(gd.Domain):
@@ -88,7 +92,7 @@ class TwoChartCircle(gd.Domain):
         return Moved(State(end, torch.where(angle.cos() < 0, -side, side)), velocity, tuple(rest))
 
     def sample_uniform(self, n, *, generator=None):
-        return self.project(torch.randn(n, 2, generator=generator))
+        return self.project(torch.randn(n, 2, **_drawn_by(generator)))
 
 
 class Interval(gd.Domain):
@@ -113,7 +117,7 @@ class Interval(gd.Domain):
         return Moved(State(1 - (1 - unfolded).abs()), flip * v, tuple(flip * u for u in carried))
 
     def sample_uniform(self, n, *, generator=None):
-        return torch.rand(n, 1, generator=generator)
+        return torch.rand(n, 1, **_drawn_by(generator))
 
 
 class GaussianBridge(Process):
