@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 
 def turned_at_random(images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    turns = torch.randint(4, (len(images), 1, 1, 1), generator=generator)
+    turns = torch.randint(4, (len(images), 1, 1, 1), generator=generator, device=images.device)
     return sum(images.rot90(k, (2, 3)) * (turns == k) for k in range(4))
 
 
@@ -55,8 +55,12 @@ def train_diffusers(
     channels: tuple[int, ...] = (16, 32, 64),
     learning_rate: float = 3e-3,
     schedule: str = "squaredcos_cap_v2",
+    batch_size: int = 32,
 ) -> DDIMPipeline:
-    """DDPM with augmentation, averaged weights, and a rate that warms up and falls to zero."""
+    """DDPM with augmentation, averaged weights, and a rate that warms up and falls to zero.
+
+    It trains on the device of the images.
+    """
     started = time.perf_counter()
     torch.manual_seed(0)
     network = UNet2DModel(
@@ -68,15 +72,16 @@ def train_diffusers(
         norm_num_groups=8,
         down_block_types=("DownBlock2D",) * 3,
         up_block_types=("UpBlock2D",) * 3,
-    ).to(memory_format=torch.channels_last)
+    ).to(images.device, memory_format=torch.channels_last)
     scheduler = DDPMScheduler(beta_schedule=schedule)
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     average, step = EMAModel(network.parameters(), decay=0.999), 0
     while (spent := (time.perf_counter() - started) / seconds) < 1:
         step += 1
         optimizer.param_groups[0]["lr"] = learning_rate * min(step / 50, 1 - spent)
-        clean = 2 * turned_at_random(images[torch.randint(len(images), (32,))]) - 1
-        noise, times = torch.randn_like(clean), torch.randint(1000, (len(clean),))
+        rows = torch.randint(len(images), (batch_size,), device=images.device)
+        clean = 2 * turned_at_random(images[rows]) - 1
+        noise, times = torch.randn_like(clean), torch.randint_like(rows, 1000)
         predicted = network(scheduler.add_noise(clean, noise, times), times).sample
         optimizer.zero_grad()
         nn.functional.mse_loss(predicted, noise).backward()
@@ -98,11 +103,13 @@ def with_dpm_solver(pipeline: DDIMPipeline, algorithm: str, clipped: bool) -> DD
     return DDPMPipeline(pipeline.unet, scheduler)
 
 
-def sample_diffusers(pipeline: DDIMPipeline | DDPMPipeline, n: int, calls: int) -> Tensor:
-    generator = torch.Generator().manual_seed(0)
+def sample_diffusers(
+    pipeline: DDIMPipeline | DDPMPipeline, n: int, calls: int, batch_size: int = 50
+) -> Tensor:
+    generator = torch.Generator(pipeline.device).manual_seed(0)
     pipeline.set_progress_bar_config(disable=True)
     options = {"num_inference_steps": calls, "output_type": "np"}
     if isinstance(pipeline, DDIMPipeline):
         options["use_clipped_model_output"] = True
-    batches = [pipeline(50, generator, **options).images for _ in range(n // 50)]
+    batches = [pipeline(batch_size, generator, **options).images for _ in range(n // batch_size)]
     return torch.from_numpy(np.concatenate(batches)).movedim(-1, 1)

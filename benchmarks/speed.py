@@ -47,13 +47,18 @@ DOMAINS = {
     "Mesh": icosphere,
 }
 OTHERS = ("images", "bridge", "planner")
+COLUMNS = (
+    "Build s, set-up s, step ms, 2 x sample s, 2 x log_prob s, save and load ms, peak GB. "
+    "In brackets: over the floor"
+)
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
     started = time.perf_counter()
     result = call()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    wait()
     return time.perf_counter() - started, result
 
 
@@ -141,9 +146,8 @@ def points(name: str) -> list[str]:
     data = domain.walk(torch.cat([centres] * 6000), 0.2, 2, generator=generator)
     cells = [f"{building:.2f}", *training(model, lambda **how: gd.fit(model, data, **how), 300)]
     cells += [beside_floor(model, lambda n=n: model.sample(n, seed=0)) for n in (10, 10_000)]
-    directions = 8 if domain.dim > 16 else domain.dim
     sizes = (10, 10_000 if name == "Sphere(2)" else 2000)
-    cells += [beside_floor(model, lambda n=n: model.log_prob(data[:n]), directions) for n in sizes]
+    cells += [beside_floor(model, lambda n=n: model.log_prob(data[:n]), domain.dim) for n in sizes]
     return [*cells, stored(model, **{"domain": domain} if domain.settings() is None else {})]
 
 
@@ -177,23 +181,27 @@ def import_time(module: str) -> float:
         return min(timed(lambda: subprocess.run(command, check=True, env=env))[0] for _ in range(6))
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("row", nargs="?", choices=[*DOMAINS, *OTHERS], help="by default, every one")
-row = parser.parse_args().row
-if row:
+def table_row(name: str) -> str:
     cells = (
-        points(row)
-        if row in DOMAINS
+        points(name)
+        if name in DOMAINS
         else planner()
-        if row == "planner"
-        else pictures(row == "bridge")
+        if name == "planner"
+        else pictures(name == "bridge")
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in kB
-    print(f"| {row} | {' | '.join(cells)} | {peak:.1f} |")
-else:
-    print_machine()
-    print(f"import: torch {import_time('torch'):.2f} s, geodiff {import_time('geodiff'):.2f} s")
-    print("Build s, set-up s, step ms, 2 x sample s, 2 x log_prob s, save and load ms, peak GB")
-    print("In brackets: over the floor", flush=True)
-    for row in (*DOMAINS, *OTHERS):  # each in a process of its own, for its peak memory
-        subprocess.run([sys.executable, __file__, row], check=True)
+    return f"| {name} | {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", nargs="?", choices=[*DOMAINS, *OTHERS], help="by default, every one")
+    if row := parser.parse_args().row:
+        cells = table_row(row)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in kB
+        print(f"{cells} {peak:.1f} |")
+    else:
+        print_machine()
+        print(f"import: torch {import_time('torch'):.2f} s, geodiff {import_time('geodiff'):.2f} s")
+        print(COLUMNS, flush=True)
+        for row in (*DOMAINS, *OTHERS):  # each in a process of its own, for its peak memory
+            subprocess.run([sys.executable, __file__, row], check=True)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -18,11 +18,12 @@ from .losses import DenoisingScoreMatching, Loss
 from .manifolds import Domain, State
 from .manifolds.layout import is_image
 from .manifolds.rows import rows_last, runs
+from .memory import rows_that_fit
 from .nn import Autoencoder, Network
 from .noise import Noise
 from .sde import Process, best_route
 from .symmetry import WAYS, Frames, Hints, Regulariser, Way, standardise
-from .tensors import as_points, evaluating
+from .tensors import as_points, evaluating, full_precision, tile
 
 _CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**20  # the most that the network gets at once, on a CPU
 _CHUNK_PIXELS = 2**16  # each of which a U-Net turns into dozens of values
@@ -188,6 +189,13 @@ class Composition(nn.Module):
         finally:
             self._caller = before
 
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """No dropout; and under an exact symmetry no TF32, which would loosen it to 1e-3."""
+        exact = self.frames is not None and self.way.exact
+        with evaluating(self), full_precision(self._calibrated) if exact else nullcontext():
+            yield
+
     def field(
         self, state: State, t: Tensor, features: Tensor | None, hints: Hints = _NO_HINTS
     ) -> Tensor:
@@ -297,6 +305,19 @@ class Composition(nn.Module):
         if is_image(self.domain.layout):
             size = min(size, _CHUNK_PIXELS // math.prod(shape[1:]))
         return max(1, size * (1 if self.device.type == "cpu" else _GPU_CHUNK_FACTOR) // self.copies)
+
+    def gradient_chunk_size(self, given: Tensor | None) -> int:
+        """`chunk_size`, or less if the field's graph for so many rows would not fit on a GPU."""
+        features = self.features(None if given is None else given[:1])
+
+        def evaluate(rows: int) -> None:
+            own, t = tile(features, rows), self.sde.time(self._calibrated.expand(rows))
+            x = self.sde.sample_prior(rows, Noise.seeded(0, self.device), own).to(t)
+            self.field(self.sde.domain.locate(x.requires_grad_()), t, own)
+
+        if given is not None and not len(given):
+            return self.chunk_size
+        return rows_that_fit(evaluate, self.chunk_size, self.device)
 
     def check_condition(self, values: Any, name: str) -> tuple[Tensor | None, torch.Size]:
         if self.condition is None:

@@ -12,6 +12,7 @@ from .composition import Composition
 from .hinting import SamplingField
 from .manifolds import State
 from .manifolds.checks import require_count
+from .manifolds.rows import runs
 from .noise import Noise
 from .sampling import (
     Course,
@@ -57,8 +58,9 @@ class Generation(Source):
         steps: int | None,
         guidance: Guides,
     ) -> None:
-        self.model, self.given, self.chunk = model, given, model.chunk_size
+        self.model, self.given = model, given
         self.scale, self.hooks, potentials = _parse(model, guidance)
+        self.chunk = model.gradient_chunk_size(given) if potentials else model.chunk_size
         measured = [self._bind(each, batch) for each in potentials if isinstance(each, Observed)]
         try:
             cases = torch.broadcast_shapes(batch, *(each.batch for each in measured))
@@ -103,6 +105,7 @@ class Generation(Source):
         n, count = points.shape[:2]
         if particles is not None and require_count("particles", particles) < n:
             raise ValueError(f"{n} samples need at least as many particles, got {particles}")
+        self.chunk = min(team.gather(self.chunk))  # so that all divide the cases alike
         tilted, worth = Tilted(self, self.terms, n, count, particles), points.new_zeros(count)
         for number, block in list(enumerate(tilted.blocks()))[team.rank :: team.size]:
             cases = torch.arange(block.start, block.stop, device=points.device)
@@ -157,7 +160,7 @@ class Generation(Source):
     ) -> Tensor:
         """From points of the prior to the data, in the process's coordinates."""
         model, sampler = self.model, self.sampler
-        fields = [(rows, self.field(cases[rows])) for rows in model.chunks(len(cases))]
+        fields = [(rows, self.field(cases[rows])) for rows in runs(len(cases), self.chunk)]
 
         def chunked(state: State, t: Tensor, features: Tensor | None) -> Tensor:
             return torch.cat([f(state.select(r), t[r], take(features, r)) for r, f in fields])

@@ -19,7 +19,7 @@ from .sampling import Estimate, LikelihoodNoiseWarning, Sampler, estimate_log_li
 from .sampling.likelihood import MOST_EXACT_DIMENSIONS
 from .summary import Summary
 from .team import Team, launched_team
-from .tensors import as_tensor, evaluating, per_row, take
+from .tensors import as_tensor, evaluating, full_precision, per_row, take
 
 _SUMMARY_VALUES, _FRAME_VALUES = 2**22, 2**25
 
@@ -115,7 +115,7 @@ class ScoreModel(Composition):
         t = self.sde.time(self._progress_at(sigma, batch))
         signal = per_row(self.sde.signal(t), x)
         scores = []
-        with evaluating(self), torch.set_grad_enabled(x.requires_grad):
+        with self.inferring(), torch.set_grad_enabled(x.requires_grad):
             for rows in self.chunks(len(x)):
                 features = self.features(take(given, rows))
                 placed = self.sde.place(self.encode(x[rows]), t[rows], features)
@@ -154,7 +154,7 @@ class ScoreModel(Composition):
         """
         team = launched_team() if shared else Team()
         noise = Noise.seeded(team.common_seed(seed), self.device)
-        with evaluating(self), torch.inference_mode(False), torch.no_grad():
+        with self.inferring(), torch.inference_mode(False), torch.no_grad():
             given, batch = self.check_condition(condition, "condition")
             given = self.compress(None, given)[1]
             self.require_seen(given, "condition")
@@ -222,10 +222,11 @@ class ScoreModel(Composition):
             start = self._progress_at(blur, torch.Size())
         t, noise = self.sde.time(start), Noise.seeded(seed, self.device)
         result = self._calibrated.new_full((len(x),), -math.inf)
-        error, size = torch.zeros_like(result), self.chunk_size
-        if probes is None and self.domain.dim <= MOST_EXACT_DIMENSIONS:  # each row has a frame
-            size = max(1, min(size, _FRAME_VALUES // math.prod(self.domain.shape) ** 2))
-        with evaluating(self):
+        error = torch.zeros_like(result)
+        with evaluating(self), full_precision(result):
+            size = self.gradient_chunk_size(given)
+            if probes is None and self.domain.dim <= MOST_EXACT_DIMENSIONS:  # each row has a frame
+                size = max(1, min(size, _FRAME_VALUES // math.prod(self.domain.shape) ** 2))
             for rows in (inside[chunk] for chunk in runs(len(inside), size)):
                 features = self.features(take(given, rows))
                 z = self.arrange(self.encode(x[rows].detach()))

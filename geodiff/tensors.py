@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.amp.autocast_mode import is_autocast_available
 
 from .manifolds import Domain
 from .manifolds.checks import require_unmasked
+from .manifolds.precision import full_precision as full_precision
 from .manifolds.rows import per_row as per_row
 
 _FLOAT32_REACH = 1e30
@@ -100,12 +100,6 @@ def exact_dtype(magnitude: Tensor, spread: Tensor) -> torch.dtype:
     """
     extreme = (spread > _FLOAT32_REACH) | ((spread > 0) & (spread < 1 / _FLOAT32_REACH))
     return torch.float64 if (extreme | (magnitude > 1000 * spread)).any() else torch.float32
-
-
-def full_precision(like: Tensor) -> AbstractContextManager[Any]:
-    """Suspends mixed precision."""
-    kind = like.device.type
-    return torch.autocast(kind, enabled=False) if is_autocast_available(kind) else nullcontext()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from ..manifolds.precision import full_precision
 from .group import SymmetryGroup
 
 
@@ -45,7 +46,8 @@ class FlatAction(Action):
         return self._multiply("gij,g...j->g...i", x, matrices.mT if back else matrices)
 
     def _multiply(self, equation: str, x: Tensor, matrices: Tensor) -> Tensor:
-        flat = torch.einsum(equation, matrices.to(x.dtype), x.flatten(-len(self.shape)))
+        with full_precision(x):
+            flat = torch.einsum(equation, matrices.to(x.dtype), x.flatten(-len(self.shape)))
         return flat.unflatten(-1, self.shape)
 
 

@@ -10,7 +10,7 @@ from .checks import promoted, require_count
 from .domain import Domain, Moved, State
 from .layout import Matrices
 from .rows import laid_out_like
-from .small import cholesky, eigh, inverse_of_lower, times
+from .small import batched_eigh, cholesky, eigh, inverse_of_lower, times
 
 
 def _symmetric(x: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ class PositiveDefinite(Domain):
         indefinite = ~_is_definite(x)
         if indefinite.any():
             indefinite &= x.isfinite().all(-1).all(-1)
-            values, axes = torch.linalg.eigh(x[indefinite].double())
+            values, axes = batched_eigh(x[indefinite].double())
             values = values.maximum(1e-6 * values.abs().amax(-1, keepdim=True))
             x[indefinite] = _symmetric(axes * values[..., None, :] @ axes.mT).to(x.dtype)
         return x
@@ -110,7 +110,7 @@ class PositiveDefinite(Domain):
         return super().inner(x, *vectors, keepdim=keepdim).to(u.dtype)
 
     def raise_gradient(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return _symmetric(x @ gradient @ x)
+        return _symmetric(times(x, gradient, x))
 
     def random_tangent(self, state: State, noise: Tensor) -> Tensor:
         return _symmetric(_congruent(_root(state.x), noise)).to(noise.dtype)

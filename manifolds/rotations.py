@@ -144,9 +144,9 @@ class Rotations(Domain):
         improper = torch.linalg.det(x.detach()) <= 0
         if improper.any():
             left, _, right = torch.linalg.svd(x[improper])
-            left[..., 2] *= torch.linalg.det(left @ right)[..., None]
+            left[..., 2] *= torch.linalg.det(times(left, right))[..., None]
             x = x.clone()
-            x[improper] = left @ right
+            x[improper] = times(left, right)
         return orthonormalise(x)
 
     def rejoin(self, x: Tensor) -> Tensor:
@@ -182,7 +182,8 @@ class Rotations(Domain):
 
     def logmap(self, x: Tensor, y: Tensor) -> Tensor:
         x, y = promoted(x, y)
-        return x @ _skew(_rotation_vector(_quaternion(x.mT @ y)))
+        turn = _skew(_rotation_vector(_quaternion(times(x.mT, y))))
+        return laid_out_like(times(x, turn), x)
 
     def tangent_frame(self, state: State) -> Tensor:
         axes = torch.eye(3, dtype=state.x.dtype, device=state.x.device)

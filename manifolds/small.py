@@ -10,16 +10,20 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from .precision import full_precision
+
 _FEWEST, _LONGEST_SIDE = 128, 4
+_MOST_AT_ONCE = 2**14
 _SWEEPS = {1: 0, 2: 1, 3: 5}  # of Jacobi's method, to reach float64's rounding
 
 
 def times(*matrices: Tensor) -> Tensor:
-    """The product, with the batch axes broadcast."""
+    """The product, with the batch axes broadcast; never in TF32."""
     left, *rest = matrices
     for right in rest:
         if not _suits(left) and not _suits(right):
-            left = left @ right
+            with full_precision(left):
+                left = left @ right
             continue
         axes = max(left.ndim, right.ndim)
         left = _batch_first((_entries(left, axes)[:, :, None] * _entries(right, axes)).sum(1))
@@ -55,7 +59,7 @@ def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
     """Of symmetric matrices, the eigenvalues in no order and their columns; with no gradient."""
     side = x.shape[-1]
     if not _suits(x) or side not in _SWEEPS:
-        return torch.linalg.eigh(x.nan_to_num())
+        return batched_eigh(x.nan_to_num())
     entries = _entries(x)
     identity = _entries(torch.eye(side, dtype=x.dtype, device=x.device), x.ndim)
     both = torch.cat([entries, identity.expand_as(entries)])  # whose columns turn together
@@ -68,6 +72,13 @@ def eigh(x: Tensor) -> tuple[Tensor, Tensor]:
             second.addcmul_(slope, first).mul_(cos)
             first.copy_(turned * cos)
     return both[:side].diagonal(), _batch_first(both[side:])
+
+
+def batched_eigh(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.linalg.eigh` in chunks, since cuSOLVER's workspace outgrows a GPU."""
+    chunks = x.reshape(-1, *x.shape[-2:]).split(_MOST_AT_ONCE)
+    values, axes = map(torch.cat, zip(*map(torch.linalg.eigh, chunks), strict=True))
+    return values.reshape(x.shape[:-1]), axes.reshape(x.shape)
 
 
 def _suits(x: Tensor) -> bool:

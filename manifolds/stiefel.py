@@ -33,7 +33,7 @@ def orthonormalise(x: Tensor) -> Tensor:
         gram = times(x.mT, x)
     else:  # a singular value of 0 never grows, and any completion of such columns is as near
         left, sizes, right = torch.linalg.svd(x.detach().nan_to_num(), full_matrices=False)
-        x = torch.where(sizes[..., -1:, None] < 0.999, left @ right + 0 * x, x)
+        x = torch.where(sizes[..., -1:, None] < 0.999, times(left, right) + 0 * x, x)
     return laid_out_like(x, given)
 
 

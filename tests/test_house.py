@@ -13,8 +13,9 @@ import geodiff as gd
 
 ROOT = Path(__file__).parent.parent
 FLOORS = [
-    "manifolds groups extras",
-    "tensors repeats noise team guard storage",
+    "manifolds extras",
+    "groups",
+    "tensors repeats noise team guard storage memory",
     "calculus summary robust",
     "sde conditions units",
     "nn",

@@ -14,7 +14,7 @@ from ..groups import PixelAction, SymmetryGroup
 from ..manifolds import Domain
 from ..manifolds.checks import require_count
 from ..summary import Summary
-from ..tensors import per_row
+from ..tensors import full_precision, per_row
 from .denoiser import Denoiser
 from .layers import NOISE_WAVES, GroupConv, linear, noise_waves
 from .modes import Modes
@@ -167,7 +167,8 @@ class UNet(Denoiser):
     def centre(self, condition: Tensor | None) -> Tensor:
         if condition is None or not self.slopes.numel():
             return self.mean
-        return self.mean + torch.einsum("oc,nchw->nohw", self.slopes, condition)
+        with full_precision(condition):
+            return self.mean + torch.einsum("oc,nchw->nohw", self.slopes, condition)
 
     def predict(
         self, x: Tensor, sigma: Tensor, condition: Tensor | None, estimate: Tensor | None
@@ -183,7 +184,8 @@ class UNet(Denoiser):
         start: Tensor | float = 0.0
         if self.modes:
             shrink, noise = per_row((self.spread**2 + sigma**2).rsqrt(), x), per_row(sigma, x)
-            linear_guess = self.modes(x / shrink, sigma) / self.spread
+            with full_precision(x):  # what follows is a small difference, divided by the noise
+                linear_guess = self.modes(x / shrink, sigma) / self.spread
             start = (linear_guess / shrink - self.spread * x) / noise
             planes.append(linear_guess)
         told = self.context(torch.cat(context, 1))
@@ -223,7 +225,7 @@ def _through(blocks: Any, x: Tensor, context: Tensor) -> Tensor:
 
 def _detail(x: Tensor) -> Tensor:
     """What is left after a blur, which is summed in float64 so that a turn changes no digit."""
-    blurred, reach = x.double(), _DETAIL_WINDOW // 2
+    blurred, reach = x.double().contiguous(), _DETAIL_WINDOW // 2  # see `halve`
     for window, padding in (((_DETAIL_WINDOW, 1), (reach, 0)), ((1, _DETAIL_WINDOW), (0, reach))):
         blurred = functional.avg_pool2d(blurred, window, 1, padding, count_include_pad=False)
     return (x - blurred).to(x)
@@ -232,7 +234,9 @@ def _detail(x: Tensor) -> Tensor:
 def halve(x: Tensor) -> Tensor:
     """Means over windows that lie symmetrically, as a stride's do not if a side is odd."""
     odd = x.shape[2] % 2, x.shape[3] % 2
-    return functional.avg_pool2d(x, (2 + odd[0], 2 + odd[1]), 2, odd)
+    # On CUDA, the pooling's own padding gives channels-last tensors wrong gradients.
+    x = functional.pad(x, (odd[1], odd[1], odd[0], odd[0])) if any(odd) else x
+    return functional.avg_pool2d(x, (2 + odd[0], 2 + odd[1]), 2)
 
 
 def enlarge(x: Tensor, size: Sequence[int]) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..manifolds import Angles, Domain
 from ..manifolds.layout import mask_of
+from ..manifolds.small import batched_eigh
 from ..manifolds.torus import wrap
 from ..tensors import as_tensor, require_rows
 from .guidance import PointFunction
@@ -121,7 +122,7 @@ class Observed(Potential):
 
     def finish(self, values: Tensor, covariance: Tensor) -> Tensor:
         """Shrink residuals of variance noise^2 + covariance to those of the noise alone."""
-        variances, axes = torch.linalg.eigh(self._with_noise(covariance, 0))
+        variances, axes = batched_eigh(self._with_noise(covariance, 0))
         along = (values[:, None] @ axes) * self.noise / variances[:, None].sqrt()
         return (along @ axes.mT)[:, 0] - values
 
