@@ -1,7 +1,7 @@
 """Guided samples against the law that they should follow, and their time over unguided ones.
 
 With an exact score the truth is reweighted draws from the law itself, and with a learned one it is
-reweighted plain samples. The rival is the shift of the denoised estimate, `Descent` or `Projection`.
+reweighted plain samples. The rival, `Descent` or `Projection`, shifts the denoised estimate.
 """
 
 import sys
@@ -68,9 +68,10 @@ def compare(name: str, model: gd.ScoreModel, draws: Tensor) -> None:
         ("band", Constraint(band), Projection(band), (band(draws) <= 0).all(1).log()),
     ):
         x, seconds, worth = timed(model, SAMPLES, guidance)
+        shifted = timed(model, SAMPLES, rival)[0]
         print(
             f"{name}, {job}: {errors(x, draws, log_weights)}, worth {worth:.0f}, time x "
-            f"{seconds / plain:.1f}; rival {errors(timed(model, SAMPLES, rival)[0], draws, log_weights)}",
+            f"{seconds / plain:.1f}; rival {errors(shifted, draws, log_weights)}",
             flush=True,
         )
 
@@ -120,7 +121,8 @@ def images() -> None:
             off, ratio = ((x.mean(0) - mean) / std)[free].abs(), (x.std(0) / std)[free]
             print(
                 f"{name} {job}: mean off by {off.max():.2f} sd at worst, {off.mean():.2f} on "
-                f"average; sd x {ratio.min():.2f} to {ratio.max():.2f}; time x {seconds / plain:.1f}",
+                f"average; sd x {ratio.min():.2f} to {ratio.max():.2f}; "
+                f"time x {seconds / plain:.1f}",
                 flush=True,
             )
 
