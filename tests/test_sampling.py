@@ -162,7 +162,7 @@ def test_hutchinsons_estimate_is_unbiased_and_knows_its_error(probes):
     found, stated = model.estimate_log_prob(x, tolerance=1e-3, probes=probes)
     errors = found - law.log_prob(x)
     assert abs(errors.mean()) < 4 * errors.std() / len(x) ** 0.5
-    assert stated.square().mean().sqrt() == pytest.approx(errors.std(), rel=0.15)
+    assert stated.square().mean().sqrt() == pytest.approx(float(errors.std()), rel=0.15)
 
 
 def test_a_random_likelihood_is_not_silent():
