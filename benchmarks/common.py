@@ -59,6 +59,8 @@ def timed_fit(model: gd.ScoreModel, data: Tensor, **options: object) -> float:
 
 
 def nll(model: gd.ScoreModel, x: Tensor, **options: object) -> float:
+    """Above 16 dimensions by Hutchinson's estimate, whose noise the mean removes."""
+    options.setdefault("probes", 8 if model.domain.dim > 16 else None)
     return -float(model.log_prob(x, tolerance=TOLERANCE, **options).mean())
 
 
