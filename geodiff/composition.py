@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -90,6 +90,15 @@ class Composition(nn.Module):
         self.objective = own_loss or DenoisingScoreMatching()
         self.objective.require_suits(self.sde)
         self.register_buffer("_calibrated", torch.zeros(()))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every move comes through here, so a device is refused before any part has gone there."""
+        if fn(torch.empty(0)).device.type == "mps":
+            raise ValueError(
+                "Apple's MPS has no float64, which a model's units and geometry need; stay on the "
+                "CPU, as fit does by default or with device='cpu'"
+            )
+        return super()._apply(fn, recurse)
 
     @property
     def domain(self) -> Domain:
