@@ -75,7 +75,9 @@ class ZeroSet(Domain):
     name = "ZeroSet"
 
     def __init__(self, function: Callable[[Tensor], Tensor], low: Any, high: Any) -> None:
-        low, high = torch.broadcast_tensors(*(torch.as_tensor(end).float().cpu() for end in (low, high)))
+        low, high = torch.broadcast_tensors(
+            *(torch.as_tensor(end).float().cpu() for end in (low, high))
+        )
         if low.ndim != 1 or not 2 <= len(low) <= MOST_COORDINATES or not (low < high).all():
             raise ValueError(
                 f"low and high must be lists of 2 to {MOST_COORDINATES} numbers with low < high, "

@@ -1,6 +1,7 @@
 """Precision, compiling and accumulation; and with `--device cuda`, that a GPU agrees with a CPU."""
 
 import copy
+from pathlib import Path
 
 import kinds
 import pytest
@@ -9,6 +10,8 @@ from truth import lopsided_sphere, quick_fit
 from waits import HostWaits
 
 import geodiff as gd
+
+MAPS = Path("/proc/self/maps")
 
 
 @pytest.mark.parametrize("kind", kinds.KINDS)
@@ -74,3 +77,31 @@ def test_a_step_does_not_wait_for_the_device(kind, device):
             model.sample(2, condition=None if given is None else given[0], steps=steps)
         counts.append(waits.places)
     assert counts[1].total() <= counts[0].total(), counts[1] - counts[0]
+
+
+def test_apples_mps_is_refused_before_anything_moves(monkeypatch):
+    class OnMps(torch.Tensor):
+        device = torch.device("mps")
+
+    def to(tensor, *args, usual=torch.Tensor.to, **options):
+        moves = "mps" in map(str, args)
+        return tensor.as_subclass(OnMps) if moves else usual(tensor, *args, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    model, data, _ = kinds.KINDS["sphere"]()
+    for move in (lambda: model.to("mps"), lambda: gd.fit(model, data, steps=1, device="mps")):
+        with pytest.raises(ValueError, match=r"no float64.*stay on the CPU"):
+            move()
+        assert {each.device.type for each in model.state_dict().values()} == {"cpu"}
+
+
+@pytest.mark.skipif(not MAPS.exists(), reason="this system does not list mapped files")
+def test_a_file_that_was_read_is_not_mapped_so_that_windows_can_replace_it(tmp_path):
+    def require_unmapped(history=None):
+        assert str(tmp_path) not in MAPS.read_text()
+
+    kinds.fit("sphere", steps=2, checkpoint=tmp_path)
+    kinds.fit("sphere", steps=4, checkpoint=tmp_path, callback=require_unmapped)
+    contents = gd.storage.read(tmp_path / "checkpoint.safetensors")
+    assert contents[1]
+    require_unmapped()

@@ -104,6 +104,6 @@ def test_a_model_that_has_moved_agrees_with_its_copy_on_the_cpu(domain, second_d
     assert model.domain.contains(samples).all()
     on_cpu, sigma = copy.deepcopy(model).cpu(), 0.9 * model.sigma_range[1]
     torch.testing.assert_close(model.score(x, sigma), on_cpu.score(x, sigma), atol=1e-3, rtol=1e-3)
-    options = {"tolerance": 1.0, "blur": sigma}
+    options = {"tolerance": 1.0, "blur": model.sigma_range[1] * 0.99}
     found, expected = (each.log_prob(x[:2], **options) for each in (model, on_cpu))
     torch.testing.assert_close(found, expected, atol=0.05, rtol=0)

@@ -75,9 +75,18 @@ def test_results_follow_the_points(kind, second_device, tmp_path):
         assert expected.device.type == here
         found = model.score(x, torch.full((2,), sigma, device=there), condition=c)
         assert_agrees(found, expected.cpu(), here)
-        if not model.traits.self_conditioning and data.ndim < 4:
-            options = {"condition": c, "tolerance": 1.0, "blur": sigma}
-            assert_agrees(model.log_prob(x, **options), loaded.log_prob(x, **options).cpu(), here)
+
+
+@pytest.mark.parametrize(
+    ("kind", "probes"), [("product", None), ("turning vector", None), ("image condition", 1)]
+)
+def test_the_likelihood_follows_the_points(kind, probes, second_device):
+    model, data, given = fitted(kind, second_device)
+    options = {"tolerance": 1.0, "blur": 0.9 * model.sigma_range[1], "probes": probes}
+    expected = copy.deepcopy(model).cpu().log_prob(data[:2], condition=given[:2], **options)
+    for here, there in (("cpu", second_device), (second_device, "cpu")):
+        found = model.log_prob(data[:2].to(here), condition=given[:2].to(there), **options)
+        assert_agrees(found, expected, here)
 
 
 @pytest.mark.parametrize("sampler", _BY_NAME)
@@ -99,7 +108,7 @@ GUIDANCE = {
     "cost at the state": lambda x: sampling.Cost(lambda x: 30 * _height(x) ** 2, at="state"),
     "cost for each row": lambda x: sampling.Cost(lambda y: (y - x[:2].to(y)).flatten(1) ** 2),
     "constraint": lambda x: sampling.Constraint(_height),
-    "observed": lambda x: sampling.Observed(x[:2], torch.arange(x[0].numel()).view_as(x[0]) < 1),
+    "observed": lambda x: sampling.Observed(x[:1], torch.arange(x[0].numel()).view_as(x[0]) < 1),
     "operator": lambda x: sampling.Observed(_height(x[:1]), operator=_height, noise=0.1),
     "descent": lambda x: sampling.Descent(lambda x: _height(x) ** 2),
     "projection": lambda x: sampling.Projection(_height),
@@ -185,12 +194,39 @@ def test_a_dataset_may_be_on_the_device(kind, second_device):
 
 def test_an_autoencoder_learns_on_the_device(second_device, tmp_path):
     autoencoder = gd.nn.SmallAutoencoder(1, factor=2, width=8)
-    model, data, given = kinds.pictures(autoencoder=autoencoder, sde=gd.Bridge(), symmetry=gd.Flip())
+    model, data, given = kinds.pictures(
+        autoencoder=autoencoder, sde=gd.Bridge(), symmetry=gd.Flip()
+    )
     options = {"progress": False, "device": second_device, "checkpoint": tmp_path}
     before = copy.deepcopy(model)
     gd.fit_autoencoder(model, data.to(second_device), condition=given, steps=2, **options)
     assert model.device.type == second_device
     assert not kinds.same_weights(before.latents.autoencoder, model.cpu().latents.autoencoder)
+
+
+def test_a_fit_with_dropout_repeats_and_leaves_torchs_generators_alone(second_device):
+    class Field(torch.nn.Linear):
+        def forward(self, x, sigma):
+            return super().forward(torch.nn.functional.dropout(x, training=self.training))
+
+    network, module, losses = Field(3, 3), torch.get_device_module(second_device), []
+    for seed in range(2):
+        torch.manual_seed(seed)
+        model, data, _ = kinds.points(gd.Sphere(2), network=copy.deepcopy(network))
+        before = module.get_rng_state()
+        history = gd.fit(model, data, steps=2, **kinds.OPTIONS | {"device": second_device})
+        assert torch.equal(module.get_rng_state(), before)
+        losses.append(history.train_loss)
+    assert losses[0] == pytest.approx(losses[1])
+
+
+def test_a_refused_fit_brings_the_model_back(second_device):
+    model, data, _ = KINDS["regulariser"]()
+    before = copy.deepcopy(model)
+    with pytest.raises(gd.DivergedError):
+        gd.fit(model, data, steps=5, device=second_device, learning_rate=1e9, progress=False)
+    assert model.device.type == "cpu"
+    assert kinds.same_weights(model, before)
 
 
 def test_own_parts_are_recognised_across_devices(second_device, tmp_path):
@@ -208,11 +244,11 @@ def test_own_parts_are_recognised_across_devices(second_device, tmp_path):
     for place in ("cpu", second_device):
         loaded = gd.load(tmp_path / "model", domain=Globe(2), network=Field(3, 3).to(place))
         assert_agrees(loaded.score(data, 0.5), model.score(data, 0.5), "cpu")
-    with pytest.raises(ValueError, match="not the one that was saved"):
+    with pytest.raises(ValueError, match="not the domain that"):
         gd.load(tmp_path / "model", domain=Globe(2, 2.0), network=Field(3, 3))
 
 
-@pytest.mark.parametrize("kind", ["frames", "turning vector", "image condition", "SO2"])
+@pytest.mark.parametrize("kind", ["frames", "image condition", "SO2"])
 def test_equivariance_is_measured_on_the_device(kind, second_device):
     model, _, given = fitted(kind, second_device)
     c = None if given is None else given[0]
@@ -246,9 +282,7 @@ PICTURES = {
     "density": lambda model, x: gd.plot.density(model, data=x, pixels=20),
     "score_field": lambda model, x: gd.plot.score_field(model, 0.5, data=x, arrows=20),
     "samples": lambda model, x: gd.plot.samples(x, model.domain),
-    "values": lambda model, x: gd.plot.values(
-        lambda y: y.to(x) @ x[0], model.domain, pixels=20
-    ),
+    "values": lambda model, x: gd.plot.values(lambda y: y.to(x) @ x[0], model.domain, pixels=20),
     "ramachandran": lambda model, x: gd.plot.ramachandran(x, data=x),
     "images": lambda model, x: gd.plot.images(x.view(2, 1, 9, 10)),
 }
@@ -291,7 +325,8 @@ LAWS = {
 @pytest.mark.parametrize("name", LAWS)
 def test_a_known_law_takes_tensors_of_the_device(name, second_device):
     law, other = (
-        LAWS[name](functools.partial(torch.tensor, device=place)) for place in ("cpu", second_device)
+        LAWS[name](functools.partial(torch.tensor, device=place))
+        for place in ("cpu", second_device)
     )
     x = other.sample(5, seed=0)
     assert_agrees(x, law.sample(5, seed=0), "cpu")

@@ -302,3 +302,13 @@ def test_a_stored_model_opens_though_it_could_no_longer_be_built(tmp_path):
     models[0].save(tmp_path / "model")
     models.append(gd.load(tmp_path / "model"))
     assert torch.equal(*(each.sample(condition=[0, 1, 0], steps=2, seed=0) for each in models))
+
+
+def test_a_pipeline_on_the_device_gives_a_model_there(unet, second_device):
+    here, there = (
+        from_diffusers(DDPMPipeline(copy.deepcopy(unet).to(place), DDPMScheduler()))
+        for place in ("cpu", second_device)
+    )
+    assert there.sample(1, steps=2).device.type == second_device
+    x = torch.rand(2, 2, 8, 8, generator=seeded())
+    torch.testing.assert_close(there.score(x, 1.0), here.score(x, 1.0), atol=0.01, rtol=0.01)

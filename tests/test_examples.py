@@ -6,12 +6,15 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import matplotlib.image
 import pytest
+import torch
 import transformers
 import trimesh
+from kinds import POINTS, short_walk
 from truth import blobs, lopsided_sphere, lopsided_torus, seeded
 
 import geodiff as gd
@@ -93,6 +96,13 @@ def test_example_takes_a_file(command, domain, folder, monkeypatch):
     monkeypatch.setattr(gd, "fit", lambda m, x, **_: fitted.append(len(x)) or fit(m, x, steps=2))
     run_example(f"{command} --file own.csv", folder, monkeypatch)
     assert {*fitted} in ({50}, {40})
+
+
+def test_an_example_takes_its_samples_from_the_device(second_device, folder, monkeypatch):
+    monkeypatch.setattr(gd.team.Team, "device", torch.device(second_device))
+    monkeypatch.setattr(gd, "ScoreModel", partial(gd.ScoreModel, sde=short_walk(), network=POINTS))
+    monkeypatch.setattr(gd, "fit", partial(gd.fit, steps=1, batch_size=16))
+    run_example("proportions", folder, monkeypatch)
 
 
 def test_the_stand_ins_are_pictures_that_vary():

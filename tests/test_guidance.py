@@ -310,3 +310,9 @@ def test_a_file_with_no_pooled_table_opens(two_clumps, tmp_path):
     gd.storage.write(tmp_path / "model", two_clumps.parts(), state)
     draws = [m.sample(20, condition=1, seed=0) for m in (two_clumps, gd.load(tmp_path / "model"))]
     assert torch.equal(*draws)
+
+
+def test_a_list_of_one_measured_number_is_a_batch_of_one():
+    guidance = Observed([0.7], operator=lambda x: x.sum(1))
+    samples = normal().sample(4, guidance=guidance, seed=0)
+    torch.testing.assert_close(samples.sum(2), torch.full((4, 1), 0.7), atol=1e-3, rtol=0)

@@ -125,7 +125,8 @@ class VertexDensity(Distribution):
 
 def _widths_and_weights(widths: Any, weights: Any, count: int) -> tuple[Tensor, Tensor]:
     widths, weights = (
-        as_tensor(each, "widths and weights").float().cpu().expand(count) for each in (widths, weights)
+        as_tensor(each, "widths and weights").float().cpu().expand(count)
+        for each in (widths, weights)
     )
     if not ((widths > 0).all() and (weights > 0).all()):
         raise ValueError("widths and weights must be positive")

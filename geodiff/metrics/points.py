@@ -19,9 +19,9 @@ def mmd(x: Any, y: Any, *, widths: Any = None) -> float:
     n, m = len(first), len(second)
     if min(n, m) < 2:
         raise ValueError(f"each set needs at least two points, got {n} and {m}")
-    first, second = (
-        (each.to(second) - second.mean(0)).view(len(each), -1) for each in (first, second)
-    )
+    device = second.device if first.is_cpu else first.device
+    centre = second.mean(0).to(device)
+    first, second = ((each.to(device) - centre).view(len(each), -1) for each in (first, second))
     spread = float(second.var(0).sum().sqrt())
     widths = as_tensor(
         [spread / 32, spread / 8, spread / 2] if widths is None else widths, "widths"

@@ -60,7 +60,11 @@ class Observed(Potential):
     def on(self, domain: Domain, points: Tensor, wanted: torch.Size) -> Self:
         bound, shape = super().on(domain, points, wanted), self._measure(points).shape[1:]
         measured, mask = self.measured.to(points.device), self.mask.to(points.device).bool()
-        if shape and mask.shape == shape and measured.shape[-1:] == (int(mask.sum()),) != shape[-1:]:
+        if (
+            shape
+            and mask.shape == shape
+            and measured.shape[-1:] == (int(mask.sum()),) != shape[-1:]
+        ):
             blank = measured.new_zeros(*measured.shape[:-1], *shape)  # only the measured are given
             measured = blank.masked_scatter(mask, measured)
         try:
