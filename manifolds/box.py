@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .checks import as_floats, require_finite
+from .devices import Constants
 from .domain import Moved, State
 from .euclidean import Euclidean
 from .heat_kernel import HeatKernel
@@ -39,7 +40,7 @@ class BoxKernel(HeatKernel):
         self, x: Tensor, x0: Tensor, sigma: Tensor | float
     ) -> tuple[WrappedNormal, WrappedNormal, Tensor]:
         """About `x0` and about its image in the nearer wall; and the radians in a unit."""
-        low, high = (end.to(x) for end in self.box.bounds)
+        low, high = self.box._corners.like(x)
         rate, wall = math.pi / (high - low), torch.where(x + x0 < low + high, low, high)
         width = (torch.zeros_like(x) + rate) * self.per_point(sigma, x)  # in the layout of x
         direct, mirrored = (x - x0) * rate, ((x - wall) + (x0 - wall)) * rate
@@ -69,7 +70,10 @@ class Box(Region):
         )
         self.feature_size = float(widths.min()) / math.pi
         self.heat_kernel = BoxKernel(self)
-        self._ends = {torch.float64: (low, high), torch.float32: (_above(low), -_above(-high))}
+        self._ends = {
+            torch.float64: self._corners,
+            torch.float32: Constants(_above(low), -_above(-high)),
+        }
 
     def project(self, x: Tensor) -> Tensor:
         x = as_floats(x)
@@ -86,7 +90,7 @@ class Box(Region):
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         self._require_rows(x)
         low, high = self._ends_for(x)
-        axes = torch.eye(self.dim).to(x).view(-1, *self.shape)
+        axes = torch.eye(self.dim, dtype=x.dtype, device=x.device).view(-1, *self.shape)
         distances = torch.cat([(x - low).flatten(1), (high - x).flatten(1)], 1)
         return distances, torch.cat([-axes, axes]).expand(len(x), -1, *self.shape)
 
@@ -106,7 +110,10 @@ class Box(Region):
         return v * depth * (2 - depth)
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
-        return self.project(uniform_between(*self._ends[self.dtype], n, generator))
+        low, high = self._ends[self.dtype].on(
+            generator.device if generator else torch.device("cpu")
+        )
+        return self.project(uniform_between(low, high, n, generator))
 
     def settings(self) -> dict[str, Any]:
         return dict(self._given)
@@ -121,8 +128,8 @@ class Box(Region):
         return Box(*((end - shift) / scale for end in self.bounds))
 
     def _ends_for(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = self._ends[x.dtype]
-        return low.to(x.device), high.to(x.device)
+        low, high = self._ends[x.dtype].like(x)
+        return low, high
 
 
 def _above(bound: Tensor) -> Tensor:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from . import enclosure
-from .billiards import Billiard
+from .billiards import SteppedBilliard
 from .checks import as_floats, require_length
+from .devices import Constants, looks, rows_to_visit
 from .domain import Domain, State
 from .layout import Angles, FreeVectors, mask_of
 from .region import Region
-from .rows import per_row, rows_last
+from .rows import per_row, rows_last, runs
 from .torus import wrap
 from .tracing import pull_back
 
@@ -21,10 +22,12 @@ Constraint = Callable[[Tensor], Tensor]
 
 _RESOLUTION, _CERTIFIED_RESOLUTION = 0.01, 2e-5  # length scales
 _PROBES_AT_ONCE, _MOST_PROBES = 2**15, 256  # in all, and for one path
+_BLIND_PROBES = 64  # for one path, where its length is not read
+_MOST_POINTS = 2**20  # in one call of the constraints
 _SECTIONS = 24
 
 
-class Constrained(Billiard):
+class Constrained(SteppedBilliard):
     """The points of `base` at which every constraint is at most 0.
 
     Args:
@@ -56,7 +59,8 @@ class Constrained(Billiard):
         functions = [constraint] if callable(constraint) else list(constraint)
         dtype = dtype or base.dtype
 
-        values = partial(_values, functions, dtype, mask_of(base.layout, Angles).view(base.shape))
+        angles = mask_of(base.layout, Angles).view(base.shape)
+        values = partial(_values, functions, dtype, Constants(angles) if angles.any() else None)
         found = enclosure.enclose(base, values, dtype)
         layout = None if isinstance(base.layout, FreeVectors) else base.layout
         super().__init__(base, found.bounds, found.volume, layout=layout)
@@ -64,7 +68,7 @@ class Constrained(Billiard):
         self._stretches = getattr(base, "_stretches", True)
         # What rounding a point can add to each value.
         slopes = self._gradients(found.points.to(dtype))[1].flatten(2).norm(dim=2)
-        self._slack = 2 * self._margin(dtype) * slopes.nanmedian(0).values
+        self._slack = Constants(2 * self._margin(dtype) * slopes.nanmedian(0).values)
         self.lipschitz = None if lipschitz is None else require_length("lipschitz", lipschitz)
         share = _RESOLUTION if lipschitz is None else _CERTIFIED_RESOLUTION
         default = max(share * self.length_scale, 2 * self._margin(dtype))
@@ -80,7 +84,7 @@ class Constrained(Billiard):
 
     def contains(self, x: Tensor, *, tolerance: float | None = None) -> Tensor:
         x = as_floats(x)
-        low, high = (end.to(x.device) for end in self.bounds)
+        low, high = self._corners.on(x.device)
         searched = ((x >= low) & (x <= high)).flatten(-self.ndim).all(-1) | self.base.compact
         return searched & super().contains(x, tolerance=tolerance)
 
@@ -91,7 +95,7 @@ class Constrained(Billiard):
         normals = self._each_normal(self.locate(x), gradients)
         least = (1e-6 * values.detach() / self.length_scale) ** 2 + 1e-30
         slopes = ((normals * gradients).flatten(2).sum(2) + least).sqrt()
-        distances = -(values + self._slack.to(values)) / slopes
+        distances = -(values + self._slack.like(values)[0]) / slopes
         gradients = gradients / per_row(slopes, gradients)
         if not isinstance(self.base, Region):
             return distances, gradients
@@ -110,7 +114,7 @@ class Constrained(Billiard):
 
     def in_units(self, shift: Tensor, scale: Tensor) -> "Constrained | None":
         base = self.base.in_units(shift, scale)
-        constraint = partial(_in_user_units, self.values, self._slack, shift, scale)
+        constraint = partial(_in_user_units, self.values, self._slack, Constants(shift, scale))
         return base and Constrained(
             base, constraint, lipschitz=self.lipschitz, resolution=self.resolution
         )
@@ -136,11 +140,11 @@ class Constrained(Billiard):
 
     def _excess(self, x: Tensor) -> Tensor:
         values = self.values(x)
-        return (values + self._slack.to(values)).amax(1).nan_to_num(math.inf).to(x.dtype)
+        return (values + self._slack.like(values)[0]).amax(1).nan_to_num(math.inf).to(x.dtype)
 
     def _gradients(self, x: Tensor) -> tuple[Tensor, Tensor]:
         values = self.values(x)
-        picks = torch.eye(values.shape[1]).to(values)
+        picks = torch.eye(values.shape[1], dtype=values.dtype, device=values.device)
         each = [pull_back(self.values, x, pick.expand_as(values))[1] for pick in picks]
         return values.to(x.dtype), rows_last(torch.stack(each, 1)).nan_to_num(0, 0, 0)
 
@@ -153,7 +157,7 @@ class Constrained(Billiard):
 
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
         share, gap = self._march(state, v)
-        hit, wall = (share < 1).nonzero()[:, 0], torch.zeros_like(v)
+        hit, wall = rows_to_visit(gap > 0), torch.zeros_like(v)
         if len(hit):
             state, v, start, gap = state.select(hit), v[hit], share[hit], gap[hit]
             for _ in range(3):
@@ -162,19 +166,23 @@ class Constrained(Billiard):
                 start = start + gap * (excess <= 0).cumprod(1).sum(1)
             beyond = self.base.move(state, per_row(start + gap, v) * v).state.x
             share[hit] = start
-            wall[hit] = self._wall_gradient(beyond)
+            wall[hit] = self._wall_gradient(beyond).where(per_row(gap > 0, v), 0)
         return share, wall
 
     def _march(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
-        """The share of `v` that is known to be free, and how much further a point is outside."""
+        """The share of `v` that is known to be free, and how much further a point is outside, or 0."""
         length = self.base.norm(state.x, v).nan_to_num(0, 0, 0).clamp(min=1e-30)
         finest, share, gaps = self.resolution / length, length * 0, length * 0
         rows = torch.arange(len(v), device=v.device)
         room = self._room(self._excess(state.x), length) if self.lipschitz else share.clone()
+        # One long stride needs no look: the rows that it leaves short come back with the next pass.
+        long_stride = not self.lipschitz and _BLIND_PROBES * self.resolution > self.length_scale / 2
+        blind = long_stride and not looks(v)
         while len(rows):
             left, least = 1 - share[rows], finest[rows]
             counts = (left / room.maximum(least)).ceil()
-            count = min(int(counts.max()), max(_PROBES_AT_ONCE // len(rows), 1), _MOST_PROBES)
+            most = min(max(_PROBES_AT_ONCE // len(rows), 1), _MOST_PROBES)
+            count = min(int(counts.max()), most) if looks(v) else _BLIND_PROBES
             gap = left / counts
             excess = self._probe(state.select(rows), v[rows], share[rows], gap, count)
             rooms = torch.cat([room[:, None], self._room(excess, length[rows, None])], 1)
@@ -185,8 +193,11 @@ class Constrained(Billiard):
             blocked = (sure & (excess > 0)).gather(1, ahead)[:, 0]
             room, taken = rooms.gather(1, taken)[:, 0], taken[:, 0]
             arrived = taken >= counts
-            share[rows], gaps[rows] = (share[rows] + taken * gap).where(~arrived, 1), gap
-            going = ~(arrived | blocked)
+            share[rows] = (share[rows] + taken * gap).where(~arrived, 1)
+            gaps[rows] = gap * (blocked & ~arrived)
+            if blind:
+                break
+            going = (~(arrived | blocked)).nonzero()[:, 0]
             rows, room = rows[going], room[going]
         return share, gaps
 
@@ -196,14 +207,22 @@ class Constrained(Billiard):
 
     def _probe(self, state: State, v: Tensor, start: Tensor, gap: Tensor, count: int) -> Tensor:
         """The excess at `count` points along each path, `gap` apart from `start` on."""
-        shares = (start[:, None] + gap[:, None] * torch.arange(1, count + 1).to(v)).clamp(max=1)
+        if len(v) * count > _MOST_POINTS:
+            parts = runs(len(v), _MOST_POINTS // count)
+            return torch.cat(
+                [self._probe(state.select(r), v[r], start[r], gap[r], count) for r in parts]
+            )
+        places = torch.arange(1, count + 1, dtype=v.dtype, device=v.device)
+        shares = (start[:, None] + gap[:, None] * places).clamp(max=1)
         copies = torch.arange(len(v), device=v.device).repeat_interleave(count)
         steps = per_row(shares.flatten(), v) * v[copies]
         return self._excess(self.base.move(state.select(copies), steps).state.x).view(-1, count)
 
 
-def _values(functions: list[Constraint], dtype: torch.dtype, angles: Tensor, x: Tensor) -> Tensor:
-    x = (wrap(x).where(angles.to(x.device), x) if angles.any() else x).to(dtype).contiguous()
+def _values(
+    functions: list[Constraint], dtype: torch.dtype, angles: Constants | None, x: Tensor
+) -> Tensor:
+    x = (wrap(x).where(angles.on(x.device)[0], x) if angles else x).to(dtype).contiguous()
     try:
         each = [function(x) for function in functions]
     except RuntimeError as error:
@@ -217,7 +236,6 @@ def _values(functions: list[Constraint], dtype: torch.dtype, angles: Tensor, x: 
     return torch.cat([v.reshape(len(x), math.prod(v.shape[1:])) for v in each], 1)
 
 
-def _in_user_units(
-    values: Constraint, slack: Tensor, shift: Tensor, scale: Tensor, z: Tensor
-) -> Tensor:
-    return values(shift.to(z.device) + scale.to(z.device) * z) + slack.to(z)
+def _in_user_units(values: Constraint, slack: Constants, units: Constants, z: Tensor) -> Tensor:
+    shift, scale = units.on(z.device)
+    return values(shift + scale * z) + slack.like(z)[0]

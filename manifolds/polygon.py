@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
-from .billiards import Billiard
+from .all_pairs import Neighbours
+from .billiards import SteppedBilliard
 from .checks import as_floats, require_finite
+from .devices import Constants
 from .domain import State
 from .euclidean import Euclidean
 from .region import uniform_between
@@ -39,7 +40,7 @@ class _Edges(NamedTuple):
         return -_left(self.headings).expand(rows, -1, -1)
 
 
-class Polygon(Billiard):
+class Polygon(SteppedBilliard):
     """The inside of the ring `vertices`, (n, 2), less the insides of the rings `holes`.
 
     A ring may run either way, and may repeat its first vertex at its end.
@@ -51,21 +52,21 @@ class Polygon(Billiard):
         rings = [_ring(ring, hole=place > 0) for place, ring in enumerate([vertices, *holes])]
         starts, ends = torch.cat(rings), torch.cat([ring.roll(-1, 0) for ring in rings])
         super().__init__(Euclidean(2), (rings[0].amin(0), rings[0].amax(0)), sum(map(_area, rings)))
-        self.rings, self._tree, self._piece = rings, None, 0.0
+        self.rings, self._middles, self._piece = rings, None, 0.0
         lengths = (ends - starts).norm(dim=1)
         if len(starts) > _NEAR_EDGES:
             short = min(float(lengths.mean()) / 2, 4 * float(lengths.quantile(0.02)))
             self._piece = max(short, float(lengths.sum()) / _MOST_PIECES)
             starts, ends = _cut(starts, ends, (lengths / self._piece).ceil().long())
-            self._tree = KDTree((starts + ends) / 2)
+            self._middles = Neighbours((starts + ends) / 2)
         lengths = (ends - starts).norm(dim=1)
-        self._edges = _Edges(starts, (ends - starts) / lengths[:, None], lengths)
+        self._edges = Constants(starts, (ends - starts) / lengths[:, None], lengths)
         self._require_simple(starts, ends)
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         self._require_rows(x)
         distances, edges, known = self._distances(x)
-        if self._tree is not None:
+        if self._middles is not None:
             # An edge recedes as it is about to drop out of the list, so that nothing jumps.
             distances = distances / (1 - (distances / known[:, None]).clamp(0, 0.999) ** 4)
         return distances, edges.normals(len(x))
@@ -92,12 +93,11 @@ class Polygon(Billiard):
 
     def _near(self, x: Tensor) -> tuple[_Edges, Tensor]:
         """The edges near each point, and a radius about it within which there is no other."""
-        if self._tree is None:
-            every = _Edges(*(each[None].to(x) for each in self._edges))
+        if self._middles is None:
+            every = _Edges(*(each[None] for each in self._edges.like(x)))
             return every, x.new_full((len(x),), math.inf)
-        places = x.detach().nan_to_num(0, 0, 0).cpu()
-        found = self._tree.query(places, _NEAR_EDGES, workers=torch.get_num_threads())[1]
-        edges = _Edges(*(each[torch.from_numpy(found)].to(x) for each in self._edges))
+        found = self._middles.nearest(x.nan_to_num(0, 0, 0), _NEAR_EDGES)[1]
+        edges = _Edges(*(each[found] for each in self._edges.like(x)))
         last = edges.starts[:, -1] + edges.headings[:, -1] * edges.lengths[:, -1:] / 2
         return edges, ((x - last).norm(dim=1) - self._piece / 2).clamp(min=self._piece / 4)
 
@@ -125,7 +125,7 @@ class Polygon(Billiard):
         meets = (rise < 0) & (depth > -slack) & (place > -slack) & (place < edges.lengths + slack)
         share, edge = shares.where(meets, math.inf).min(1)
         sure = (known / v.norm(dim=1)).nan_to_num(1).clamp(max=1)
-        normal = edges.normals(len(v))[torch.arange(len(v)), edge]
+        normal = edges.normals(len(v))[torch.arange(len(v), device=v.device), edge]
         return share.minimum(sure), normal * (share <= sure)[:, None]
 
     def _require_simple(self, starts: Tensor, ends: Tensor) -> None:
@@ -166,7 +166,7 @@ def _ring(vertices: Any, hole: bool) -> Tensor:
 
 
 def _left(v: Tensor) -> Tensor:
-    return v.flip(-1) * v.new_tensor([-1, 1])
+    return torch.stack([-v[..., 1], v[..., 0]], -1)
 
 
 def _area(ring: Tensor) -> float:

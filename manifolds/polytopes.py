@@ -9,8 +9,9 @@ import torch
 from scipy import optimize, spatial
 from torch import Tensor
 
-from .billiards import Billiard
+from .billiards import SteppedBilliard
 from .checks import require_count, require_finite
+from .devices import Constants
 from .domain import Domain, Moved, State
 from .euclidean import Euclidean
 from .layout import Enclosed
@@ -19,7 +20,7 @@ _MOST_TRIANGULATED = 5  # dimensions; above, the number of simplices explodes
 _WALKERS, _VOLUME_POINTS = 4096, 2**16
 
 
-class _FlatWalls(Billiard):
+class _FlatWalls(SteppedBilliard):
     """Where normals @ x <= offsets, with each normal of length 1 along the base."""
 
     normals: Tensor
@@ -28,15 +29,19 @@ class _FlatWalls(Billiard):
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         self._require_rows(x)
-        normals = self.normals.to(x)
-        return (normals @ x.T).T.neg() + self.offsets.to(x), normals.expand(len(x), -1, -1)
+        normals, offsets = self._planes.like(x)
+        return (normals @ x.T).T.neg() + offsets, normals.expand(len(x), -1, -1)
+
+    @cached_property
+    def _planes(self) -> Constants:
+        return Constants(self.normals, self.offsets)
 
     @property
     def _widest_layer(self) -> float:
         return 5 * self.feature_size
 
     def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
-        normals = self.normals.to(v)
+        normals = self._planes.like(v)[0]
         rate, wall = (v @ normals.T / self.walls(state.x)[0].clamp(min=1e-300)).max(1)
         return 1 / rate.nan_to_num(1).clamp(min=1), normals[wall]
 
@@ -138,7 +143,7 @@ class Polytope(_FlatWalls):
     ) -> Tensor:
         """Jump to a uniform point of the chord along each of the root's columns in turn."""
         for direction in root.T.repeat(sweeps, 1):
-            rates = self.normals.to(x) @ direction / self.walls(x)[0].clamp(min=1e-300)
+            rates = self._planes.like(x)[0] @ direction / self.walls(x)[0].clamp(min=1e-300)
             behind, ahead = (1 / each for each in rates.aminmax(dim=1, keepdim=True))
             share = torch.rand(len(x), 1, generator=generator, device=x.device, dtype=x.dtype)
             x = x + behind.lerp(ahead, share) * direction

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .checks import as_floats
+from .devices import Constants, rows_to_visit
 from .domain import Domain, State, precision_for, within
 from .layout import MOST_ANISOTROPY, Enclosed, FreeVectors, Layout
 from .rejection import first_accepted
@@ -43,6 +44,7 @@ class Region(Domain):
         layout = layout or Enclosed(base.shape)
         super().__init__(base.shape, base.dim, volume, length_scale=length_scale, layout=layout)
         self.base, self.bounds, self.dtype = base, bounds, precision_for(*bounds)
+        self._corners = Constants(*bounds)
         self._reach = float(torch.stack(bounds).abs().max())
 
     @abstractmethod
@@ -79,14 +81,20 @@ class Region(Domain):
         for attempt in range(40):
             if not len(out):
                 break
-            distances, gradients = self.walls(rows[out].double())
-            depth, wall = distances.min(1)
-            normal = self.raise_gradient(rows[out], gradients[torch.arange(len(out)), wall].to(x))
-            # Aiming ever deeper gets out of a sharp corner, where the walls undo each other.
-            step = (depth - 2 * self._margin(x) * 1.3**attempt).to(x)
-            rows = rows.index_put((out,), self.base.exp(rows[out], per_row(step, normal) * normal))
+            step = self._way_in(rows[out], attempt)
+            rows = rows.index_put((out,), self.base.exp(rows[out], step))
             out = out[~self.inside(rows[out])]
         return rows.view_as(x)
+
+    def _way_in(self, x: Tensor, attempt: int) -> Tensor:
+        """For rows, the step to just inside the nearest wall."""
+        distances, gradients = self.walls(x.double())
+        depth, wall = distances.min(1)
+        gradient = gradients[torch.arange(len(x), device=x.device), wall]
+        normal = self.raise_gradient(x, gradient.to(x))
+        # Aiming ever deeper gets out of a sharp corner, where the walls undo each other.
+        step = (depth - 2 * self._margin(x) * 1.3**attempt).to(x)
+        return per_row(step, normal) * normal
 
     def correct_score(self, state: State, v: Tensor, sigma: Tensor) -> Tensor:
         """Solve (I + sum of a n n^T) s = v, where a grows without bound at the wall of normal n.
@@ -97,7 +105,7 @@ class Region(Domain):
         v = self.ground.correct_score(state, v, sigma)
         distances, gradients = self.walls(state.x)
         width = (3 * sigma).clamp(max=self._widest_layer).expand(len(v))[:, None]
-        near = (distances.abs() < width).any(1).nonzero()[:, 0]
+        near = rows_to_visit((distances.abs() < width).any(1))
         if not len(near):
             return v
         nearness = (1 - distances[near].abs() / width[near]).clamp(min=0) ** 2

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from .billiards import Billiard
 from .checks import require_count, require_finite, require_length
+from .devices import Constants
 from .domain import State
 from .euclidean import Euclidean
+from .rows import dot, length
 from .spectrum import Spectrum
 from .sphere_series import log_area
 
@@ -32,33 +34,51 @@ class _Shell(Billiard):
         self.log_volume = log_area(n - 1) + math.log((1 - self._hollow) / n) + n * math.log(outer)
         volume = math.exp(self.log_volume) if self.log_volume < 700 else math.inf
         super().__init__(base, (self.centre - outer, self.centre + outer), volume)
+        sides, signed_radii = torch.tensor([[1, -1], [outer, -inner]], dtype=torch.float64)
+        self._constants = Constants(self.centre, sides[:, None], signed_radii)
 
     def walls(self, x: Tensor) -> tuple[Tensor, Tensor]:
         self._require_rows(x)
         inner, outer = self.radii
-        offset = x - self.centre.to(x)
+        centre, sides, signed_radii = self._constants.like(x)
+        offset = x - centre
         radius = ((offset * offset).sum(1, keepdim=True) + (1e-12 * outer) ** 2).sqrt()
         outward = (offset / radius)[:, None]
         if not inner:
             return outer - radius, outward
-        sides = x.new_tensor([1, -1])
-        return (radius.T * -sides[:, None]).T + x.new_tensor([outer, -inner]), outward * sides[
-            :, None
-        ]
+        return signed_radii - (radius.T * sides).T, outward * sides
 
-    def _first_hit(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
-        inner, outer = self.radii
-        offset = state.x - self.centre.to(v)
-        speed, along, square = (v * v).sum(1), (offset * v).sum(1), (offset * offset).sum(1)
-        share = ((along**2 - speed * (square - outer**2)).clamp(min=0).sqrt() - along) / speed
-        entry = along**2 - speed * (square - inner**2)
-        if inner:
-            share = ((-along - entry.sqrt()) / speed).where((along < 0) & (entry > 0), share)
-        share = share.nan_to_num(1).clamp(0, 1)
-        return share, offset + share[:, None] * v  # a mirror has no side
+    def _bounce(self, state: State, vectors: Tensor) -> tuple[State, Tensor]:
+        """In closed form: the path stays in a plane, and each bounce turns it by a fixed angle.
 
-    def _wall_gradient(self, x: Tensor) -> Tensor:
-        return x
+        In the frame of its heading u and of w, a point is s u + h w, and a bounce only negates s.
+        """
+        (inner, outer), v = self.radii, vectors[0]
+        centre, tiny = self._constants.like(v)[0], (1e-7 * outer) ** 2
+        offset, distance = state.x - centre, length(v)
+        u = v / distance
+        s = dot(offset, u)
+        across = offset - s * u
+        h = (dot(across, across) + tiny).sqrt()
+        w = across / h
+        # The walls are at |s| = far, and at |s| = near if the line meets the hole.
+        far, holed = (outer**2 - h**2).clamp(min=tiny).sqrt(), h < inner
+        near = (inner**2 - h**2).where(holed, 1).sqrt() * holed
+        # With the hole cut out, s runs from -leg to leg, again and again.
+        leg, outbound = far - near, (s >= 0).to(s)
+        side = 2 * outbound - 1
+        ahead = side * (side * s - near).clamp(min=0).minimum(leg) + distance
+        outer_hits = ((ahead + leg) / (2 * leg)).floor()
+        ahead = ahead - 2 * leg * outer_hits
+        ends_outbound = (ahead >= 0).to(s)
+        inner_hits = (outer_hits + ends_outbound - outbound) * holed
+        angle = 2 * (outer_hits * far.atan2(h) - inner_hits * near.atan2(h))
+        cos, sin, hits = angle.cos(), angle.sin(), outer_hits + inner_hits
+        new_u, new_w = cos * u - sin * w, sin * u + cos * w
+        end = centre + (ahead + (2 * ends_outbound - 1) * near) * new_u + h * new_w
+        mirrored = (1 - 2 * (hits % 2)) * new_w
+        turned = vectors + dot(vectors, u) * (new_u - u) + dot(vectors, w) * (mirrored - w)
+        return State(end.where(hits > 0, state.x + v)), turned.where(hits > 0, vectors)
 
     def sample_uniform(self, n: int, *, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else None

@@ -1,23 +1,18 @@
 """Sums of Gaussians over all pairs of two sets of points, with no n x m matrix in memory."""
 
-import contextlib
-import importlib.util
-import io
-
 import torch
 from torch import Tensor
 
+from ..manifolds.all_pairs import lazy_squares, quietly, suits_keops
+
 _BLOCK = 1024
 _WORTH_COMPILING = 2e9  # pairs; compiling takes several seconds
-_MOST_KEOPS_COORDINATES = 32  # KeOps keeps a point in registers
 
 
 def gaussian_sum(x: Tensor, y: Tensor, widths: Tensor) -> float:
     """The sum over pairs of rows and over widths of exp(-distance^2 / (2 width^2))."""
-    worthwhile = len(x) * len(y) >= _WORTH_COMPILING and x.shape[1] <= _MOST_KEOPS_COORDINATES
-    # On a CPU, torch's vectorised exp beats KeOps at every size that was tried.
-    available = x.is_cuda and importlib.util.find_spec("pykeops")
-    return (by_keops if worthwhile and available else by_blocks)(x, y, -0.5 / widths**2)
+    worthwhile = len(x) * len(y) >= _WORTH_COMPILING and suits_keops(x)
+    return (by_keops if worthwhile else by_blocks)(x, y, -0.5 / widths**2)
 
 
 def by_blocks(x: Tensor, y: Tensor, rates: Tensor) -> float:
@@ -31,10 +26,9 @@ def by_blocks(x: Tensor, y: Tensor, rates: Tensor) -> float:
 
 
 def by_keops(x: Tensor, y: Tensor, rates: Tensor) -> float:
-    with contextlib.redirect_stdout(io.StringIO()):  # KeOps reports on its compiler
+    with quietly():
         from pykeops.torch import LazyTensor
 
         x, y, rates = (each.to(x.device, torch.float32).contiguous() for each in (x, y, rates))
-        squares = LazyTensor(x[:, None]).sqdist(LazyTensor(y[None]))
-        exponents = (squares * LazyTensor(rates[None, None])).clamp(-60, 0)
+        exponents = (lazy_squares(x, y) * LazyTensor(rates[None, None])).clamp(-60, 0)
         return float(exponents.exp().sum(1).double().sum())

@@ -2,13 +2,14 @@
 
 import math
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..checks import as_floats, require_count
+from ..devices import Constants
 from ..domain import Domain, Moved, State, precision_for
 from ..layout import Enclosed
 from ..mixing import in_pieces
@@ -54,8 +55,8 @@ class Mesh(Domain):
         low, high = triangles.corners.view(-1, 3).aminmax(dim=0)
         self.bounds, self.dtype = (low, high), precision_for(low, low + (high - low).max())
         self.heat_kernel = SpectralKernel(self)
-        self._tables = {vertices.device: triangles}
-        self._modes = torch.empty(0), torch.empty(0)
+        self._tables = Constants(*triangles)
+        self._eigenvalues, self._modes = torch.empty(0), Constants()
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Mesh":
@@ -78,22 +79,25 @@ class Mesh(Domain):
 
     def spectrum(self, k: int) -> Spectrum:
         """By linear finite elements. It is cached in `$GEODIFF_CACHE`, or the user's cache."""
-        if len(self._modes[0]) < require_count("k", k):
+        if len(self._eigenvalues) < require_count("k", k):
             found = eigenpairs(self._on(self.vertices), len(self.vertices), k)
-            self._modes = torch.from_numpy(found[0]), torch.from_numpy(found[1])
-        functions = self._modes[1][:, :k]
-        return Spectrum(
-            self._modes[0][:k].clone(),
-            lambda x: self._blend(functions, x, slope=False),
-            lambda x: self._blend(functions, x, slope=True),
-        )
+            self._eigenvalues = torch.from_numpy(found[0])
+            self._modes = Constants(torch.from_numpy(found[1]))
+        modes = self._modes
+
+        def blend(x: Tensor, slope: bool) -> Tensor:
+            x = as_floats(x)
+            return self._blend(modes.on(x.device)[0][:, :k], x, slope)
+
+        values = self._eigenvalues[:k].clone()
+        return Spectrum(values, partial(blend, slope=False), partial(blend, slope=True))
 
     def sum_of_modes(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """At rows, the value and gradient of the first k modes, summed by (rows, k) weights."""
         self._require_rows(x)
         self.spectrum(k := weights.shape[1])
         tables, face = self._on(x), self._face(State(x))
-        modes = self._modes[1][:, :k][tables.faces[face].cpu()].to(weights)
+        modes = self._modes.on(x.device)[0][:, :k][tables.faces[face]].to(weights)
         corners = (modes @ weights[..., None]).double()
         height = (tables.barycentric(x, face) * corners[..., 0]).sum(1)
         return height.to(x.dtype), (corners * tables.slopes[face]).sum(1).to(x.dtype)
@@ -112,16 +116,16 @@ class Mesh(Domain):
         allowed = max(
             allowed, 4 * torch.finfo(x.dtype).eps * float(torch.cat(self.bounds).abs().max())
         )
-        gaps = (self._locator.nearest(rows, allowed)[0].to(x.device) - rows).norm(dim=1)
+        gaps = (self._locator.nearest(self._on(x), rows, allowed)[0] - rows).norm(dim=1)
         return (gaps <= allowed).view(x.shape[:-1])
 
     def project(self, x: Tensor) -> Tensor:
         x = as_floats(x)
-        return self._locator.nearest(x.reshape(-1, 3))[0].to(x).view_as(x)
+        return self._locator.nearest(self._on(x), x.reshape(-1, 3))[0].to(x).view_as(x)
 
     def locate(self, x: Tensor) -> State:
-        faces = self._locator.nearest(x.detach().reshape(-1, 3))[1]
-        return State(x, faces.to(x.device).view(x.shape[:-1]))
+        faces = self._locator.nearest(self._on(x), x.detach().reshape(-1, 3))[1]
+        return State(x, faces.view(x.shape[:-1]))
 
     def to_tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return self.tangent_at(self.locate(x), v)
@@ -184,10 +188,7 @@ class Mesh(Domain):
         return None
 
     def _on(self, like: Tensor) -> Triangles:
-        if like.device not in self._tables:
-            tables = self._tables[self.vertices.device]
-            self._tables[like.device] = Triangles(*(table.to(like.device) for table in tables))
-        return self._tables[like.device]
+        return Triangles(*self._tables.on(like.device))
 
     def _face(self, state: State) -> Tensor:
         return self._face(self.locate(state.x)) if state.chart is None else state.chart

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..devices import looks
 from ..rows import dot, length, pick_rows, rows_last
 
 _BLUR = 3e-3  # of a face; with none, the divergence would be infinite at a vertex
@@ -58,25 +59,32 @@ class Triangles(NamedTuple):
         face is the same one, and the unfolding is a mirror.
         """
         rows, left = torch.arange(len(x), device=x.device), x.new_ones(len(x))
-        for crossing in range(_MOST_CROSSINGS):
+        looked = False
+        for passes in range(1, _MOST_CROSSINGS + 1):
             corners, slopes = _of_faces(face, self.corners, self.slopes)
             weights = _weights(x, corners, slopes)
             rate, side = (-_along(slopes, vectors[:, 0]) / weights.clamp(min=1e-200)).max(1)
             share = (1 / rate.clamp(min=1e-200)).fmin(left)
-            x, left = x.addcmul(vectors[:, 0], share[:, None]), left - share
-            if not crossing:
-                ends, end_faces, end_vectors = x, face.clone(), vectors.clone()
-            else:
-                ends[rows], end_faces[rows], end_vectors[rows] = x, face, vectors
-            going = (left > 0).nonzero()[:, 0]
-            if not len(going):
-                break
-            x, left, rows, vectors, side = (
-                pick_rows(each, going) for each in (x, left, rows, vectors, 3 * face + side)
-            )
+            x, left, side = x.addcmul(vectors[:, 0], share[:, None]), left - share, 3 * face + side
+            if look := looks(x, passes) or passes == _MOST_CROSSINGS:
+                if not looked:
+                    ends, end_faces, end_vectors, looked = x, face.clone(), vectors.clone(), True
+                else:
+                    ends[rows], end_faces[rows], end_vectors[rows] = x, face, vectors
+                going = (left > 0).nonzero()[:, 0]
+                if not len(going):
+                    break
+                x, left, rows, vectors, side = (
+                    pick_rows(each, going) for each in (x, left, rows, vectors, side)
+                )
             out, beyond = _of_faces(side, self.conormals.view(-1, 1, 3), self.beyond.view(-1, 1, 3))
-            vectors = vectors.addcmul(_along(vectors, out[:, 0])[..., None], out + beyond, value=-1)
-            face = self.neighbours.view(-1).index_select(0, side)
+            turn, onto = out + beyond, self.neighbours.view(-1).index_select(0, side)
+            if not look:  # a path that has ended crosses no edge, and keeps exactly 0 to go
+                crosses = left > 0
+                turn, onto = turn * crosses[:, None, None], onto.where(crosses, face)
+                left = left * crosses
+            vectors = vectors.addcmul(_along(vectors, out[:, 0])[..., None], turn, value=-1)
+            face = onto
         corners, slopes = _of_faces(end_faces, self.corners, self.slopes)
         weights = _weights(ends, corners, slopes).clamp(min=0)
         ends = _blend(weights / weights.sum(1, keepdim=True), corners)
