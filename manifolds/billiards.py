@@ -60,7 +60,8 @@ class Billiard(Region):
         end = State(end.x.to(dtype), end.chart)
         out = ~self.inside(end.x) & end.x.flatten(1).isfinite().all(1)
         if not looks(out):  # one push undoes rounding, except in the very tip of a corner
-            pushed = self.base.move(end, self._way_in(end.x.detach(), 0)).state
+            push = self._way_in(end.x.detach(), 0).where(per_row(out, end.x), 0)
+            pushed = self.base.move(end, push).state
             end = _either(out, _either(self.inside(pushed.x), pushed, origin), end)
         elif len(rows := out.nonzero()[:, 0]):
             pushed = self.locate(self.project(end.x[rows]))

@@ -170,7 +170,7 @@ class Constrained(SteppedBilliard):
         return share, wall
 
     def _march(self, state: State, v: Tensor) -> tuple[Tensor, Tensor]:
-        """The share of `v` that is known to be free, and how much further a point is outside, or 0."""
+        """The share of `v` known to be free, and how much further a point is outside, or 0."""
         length = self.base.norm(state.x, v).nan_to_num(0, 0, 0).clamp(min=1e-30)
         finest, share, gaps = self.resolution / length, length * 0, length * 0
         rows = torch.arange(len(v), device=v.device)

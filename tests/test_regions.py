@@ -85,6 +85,37 @@ def test_the_walk_keeps_the_uniform_law_at_curved_walls():
     assert stats.kstest((ends.square().sum(1) - 1 / 16) * 16 / 15, "uniform").statistic < 0.008
 
 
+def bounce_by_bounce(x, vectors, inner, outer):
+    """One path between two spheres about the origin, along the first of the vectors."""
+    left = 1.0
+    while True:
+        v = vectors[0]
+        a, b, c = v @ v, x @ v, x @ x
+        time = (-b + (b**2 - a * (c - outer**2)).sqrt()) / a
+        if inner and b < 0 and (entry := b**2 - a * (c - inner**2)) > 0:
+            time = (-b - entry.sqrt()) / a
+        if time >= left:
+            return torch.cat([(x + left * v)[None], vectors])
+        x, left = x + time * v, left - time
+        vectors = vectors - 2 * (vectors @ x)[:, None] * x / (x @ x)
+
+
+@pytest.mark.parametrize("domain", [gd.Ball(1), gd.Ball(3, 2), gd.Annulus(0.5, 1, n=3)], ids=repr)
+def test_the_closed_form_of_a_shell_is_the_billiard_path_with_its_gradient(domain):
+    x = domain.sample_uniform(30, generator=seeded()).double()
+    vectors = 4 * torch.randn(2, *x.shape, generator=seeded(1)).double()
+    vectors[0, :2] = x[:2] * torch.tensor([[7], [-9]])  # through the centre: no plane is theirs
+    given = x.requires_grad_(), vectors.requires_grad_()
+    state, velocity, (carried,) = domain.move(domain.locate(x), *vectors)
+    found = torch.stack([state.x, velocity, carried], 1)
+    paths = zip(x, vectors.unbind(1), strict=True)
+    expected = torch.stack([bounce_by_bounce(*each, *domain.radii) for each in paths])
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-8)
+    along = torch.randn(found.shape, generator=seeded(2)).double()
+    gradients = (torch.autograd.grad(each, given, along) for each in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-5)
+
+
 def slit(half_width):
     return lambda x: half_width - x[:, 0].abs()
 

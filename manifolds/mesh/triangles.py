@@ -79,10 +79,9 @@ class Triangles(NamedTuple):
                 )
             out, beyond = _of_faces(side, self.conormals.view(-1, 1, 3), self.beyond.view(-1, 1, 3))
             turn, onto = out + beyond, self.neighbours.view(-1).index_select(0, side)
-            if not look:  # a path that has ended crosses no edge, and keeps exactly 0 to go
+            if not look:  # a path that has ended crosses no edge
                 crosses = left > 0
                 turn, onto = turn * crosses[:, None, None], onto.where(crosses, face)
-                left = left * crosses
             vectors = vectors.addcmul(_along(vectors, out[:, 0])[..., None], turn, value=-1)
             face = onto
         corners, slopes = _of_faces(end_faces, self.corners, self.slopes)
