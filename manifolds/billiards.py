@@ -17,6 +17,7 @@ class Billiard(Region):
     """A region that follows a path from wall to wall, for the rows that may meet one."""
 
     _traced_in: torch.dtype | None = torch.float64  # so that no path slips between two walls
+    _costly = False  # whether bouncing no row saves more than a GPU loses by a look
 
     @abstractmethod
     def _bounce(self, state: State, vectors: Tensor) -> tuple[State, Tensor]:
@@ -34,7 +35,7 @@ class Billiard(Region):
         start, *vectors = (each.reshape(-1, *self.shape).to(state.x.dtype) for each in given)
         chart = None if state.chart is None else state.chart.expand(given[0].shape[: -self.ndim])
         origin = State(start, None if chart is None else chart.flatten())
-        follow = self._reflect_near if looks(start) else self._reflect
+        follow = self._reflect_near if self._costly or looks(start) else self._reflect
         end, ends = follow(origin, vectors)
         velocity, *others = (each.view_as(given[0]) for each in ends)
         end_chart = None if end.chart is None or chart is None else end.chart.view_as(chart)

@@ -44,6 +44,7 @@ class Constrained(SteppedBilliard):
 
     name = "Constrained"
     _traced_in = None
+    _costly = True
 
     def __init__(
         self,
