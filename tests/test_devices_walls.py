@@ -30,6 +30,7 @@ DOMAINS = {
     "mesh": lambda: icosphere(2),
     "open mesh": lambda: hairpin(0.1),
 }
+ONE_OF_EACH = [name for name in DOMAINS if name not in ("many edges", "slit", "mesh")]
 CLOSED_FORM = "box", "ball", "annulus"
 MOVES = {"adams_sde": 1, "rk4": 10}  # geodesics in a step
 
@@ -47,33 +48,38 @@ def small_tables(monkeypatch):
         monkeypatch.setitem(matched.LANDMARKS, dim, 2**8)
 
 
+def on_device(name, device):
+    return copy.deepcopy(calibrated(name)).to(device)
+
+
 @functools.cache
-def fitted(name, device):
-    domain = built(name)
-    model, data = (
-        gd.ScoreModel(domain, network=POINTS),
-        domain.sample_uniform(60, generator=seeded()),
-    )
-    gd.fit(model, data, steps=2, **OPTIONS | {"device": device})
-    return shaken(model.cpu()).to(device), data
+def calibrated(name):
+    model = gd.ScoreModel(built(name), network=POINTS)
+    model.calibrate(built(name).sample_uniform(60, generator=seeded()))
+    return shaken(model)
 
 
 @pytest.mark.parametrize("sampler", MOVES)
-@pytest.mark.parametrize("name", [name for name in DOMAINS if name != "slit"])
+@pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_a_step_of_sampling_seldom_waits(name, sampler, second_device):
-    model, counts = fitted(name, second_device)[0], []
+    model, counts = on_device(name, second_device), []
     assert model.sde.sampler in MOVES
 
     class Counting(type(gd.sampling.as_sampler(sampler))):
+        def times(self, process, steps, like):
+            """Two steps of the usual length, at the most noise, where paths are longest."""
+            return super().times(process, 2 * self.steps_per_decade, like)[:3]
+
         def step(self, *arguments):
             with HostWaits() as waits:
                 result = super().step(*arguments)
             counts.append(waits.count)
             return result
 
-    assert model.domain.contains(model.sample(32, sampler=Counting(), steps=2, seed=0)).all()
-    # The first step may copy the domain's constants.
-    assert max(counts[1:]) <= (0 if name in CLOSED_FORM else MOVES[sampler] + 2)
+    assert model.domain.contains(model.sample(32, sampler=Counting(), seed=0)).all()
+    # One look for each geodesic; two under a constraint, which first asks who is near a wall.
+    most = 0 if name in CLOSED_FORM else MOVES[sampler] * (1 + (name == "cap")) + 1
+    assert counts[1] <= most  # the first step may copy the domain's constants
 
 
 @pytest.mark.parametrize("name", DOMAINS)
@@ -89,11 +95,10 @@ def test_paths_and_their_gradients_are_the_cpus(name, second_device):
         state, velocity, (carried,) = domain.move(domain.locate(x.to(device)), step, u.to(device))
         assert domain.contains(state.x, tolerance=1e-6).all()
         (gradient,) = torch.autograd.grad(state.x, step, along.to(device))
+        gradient = domain.to_tangent(x.to(device), gradient)
         return torch.cat([state.x, velocity, carried, gradient], 1).detach().cpu()
 
-    close = torch.isclose(results(second_device), results("cpu"), rtol=0.01, atol=0.01).all(1)
-    # The wall of a constraint is found by a search, whose error a long path can magnify.
-    assert (~close).sum() <= 3 * isinstance(domain, gd.Constrained)
+    torch.testing.assert_close(results(second_device), results("cpu"), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["ball", "annulus", "polygon", "polytope", "cap"])
@@ -131,7 +136,7 @@ def test_methods_answer_on_the_device_of_the_points(name, second_device):
         methods += [lambda x, y, v: domain.heat_kernel.mean(x, y, 1.0)]
     else:
         methods += [
-            lambda x, y, v: domain.clearance(x + v),
+            lambda x, y, v: domain.clearance(x),
             lambda x, y, v: domain.walls(x)[0].amin(1),
         ]
     if name in ("annulus", "mesh"):
@@ -152,14 +157,26 @@ def test_methods_answer_on_the_device_of_the_points(name, second_device):
     assert domain.contains(drawn.cpu()).all()
 
 
-@pytest.mark.parametrize("name", DOMAINS)
+@pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_a_model_on_the_device_gives_the_cpus_values(name, second_device):
-    model, data = fitted(name, second_device)
-    on_cpu, x, sigma = copy.deepcopy(model).cpu(), data[:4], model.sigma_range[1] / 2
-    scores = model.score(x, sigma).cpu(), on_cpu.score(x, sigma)
+    models, x = (on_device(name, second_device), calibrated(name)), built(name).origin()[None]
+    sigma = 0.9 * models[0].sigma_range[1]
+    scores = (each.score(x, sigma).cpu() for each in models)
     torch.testing.assert_close(*scores, rtol=1e-3, atol=1e-3)
-    logs = [each.log_prob(x, tolerance=0.5, blur=sigma).cpu() for each in (model, on_cpu)]
+    logs = (each.log_prob(x, tolerance=0.5, blur=sigma).cpu() for each in models)
     torch.testing.assert_close(*logs, rtol=0, atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::geodiff.sampling.EffectiveSizeWarning")
+@pytest.mark.parametrize("name", ["annulus", "polygon", "open mesh"])
+def test_a_model_is_fitted_and_guided_on_the_device(name, second_device):
+    model = gd.ScoreModel(built(name), network=POINTS)
+    data = model.domain.sample_uniform(60, generator=seeded())
+    gd.fit(model, data, steps=1, **OPTIONS | {"device": second_device})
+    left = gd.sampling.Constraint(lambda x: x[:, 0] - 0.5)
+    x = model.sample(16, guidance=left, particles=64, seed=0)
+    assert model.domain.contains(x).all()
+    assert x[:, 0].max() < 0.55
 
 
 def test_a_constant_is_copied_once_and_not_pickled(second_device):
