@@ -164,6 +164,14 @@ def test_demonstrations_are_held_out_only_as_asked():
         planner.fit(paths, weights=torch.ones(12))
 
 
+def test_copies_of_a_demonstration_are_not_split():
+    distinct = torch.arange(10.0).view(10, 1, 1).expand(-1, 3, 2)
+    paths = torch.cat([distinct[:1].expand(30, -1, -1), distinct, distinct])
+    trained, held = Planner(SCENE)._split(paths, 0.2)
+    assert (len(trained), len(held)) == (46, 4)
+    assert not (trained[:, None] == held).flatten(2).all(2).any()
+
+
 def test_a_planner_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(gd.planning.planner, "_DEMONSTRATIONS", 500)
     whole, broken, resumed = (Planner(SCENE, network={"width": 8}) for _ in range(3))

@@ -123,7 +123,8 @@ class TemporalUNet(Denoiser):
         start, goal = condition[:, None].chunk(2, 2)
         x = torch.cat([start, x, goal], 1)
         phases = x @ self.frequencies
-        time = torch.linspace(-1, 1, x.shape[1]).to(x)[:, None].expand(len(x), -1, 1)
+        time = torch.linspace(-1, 1, x.shape[1], dtype=x.dtype, device=x.device)
+        time = time[:, None].expand(len(x), -1, 1)
         hidden = self.entry(torch.cat([x, phases.sin(), phases.cos(), time], 2)).mT[:, :, None]
         skips: list[Tensor] = []
         for block in self.down:

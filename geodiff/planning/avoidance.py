@@ -1,11 +1,14 @@
 """Obstacles as a constraint on the denoised path, and the sampler that goes with it."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from ..manifolds import State
 from ..sampling import DDIM, Course, Dynamics, Projection
 from ..sde import Process
+from .arithmetic import matmul
 from .curves import hats
 from .scene import Scene
 
@@ -52,7 +55,7 @@ class Avoidance(Projection):
     def __init__(self, scene: Scene, weights: Tensor, ends: Tensor, unit: float) -> None:
         super().__init__(scene.clearance, stiffness=_STIFFNESS, iterations=1, damping=_DAMPING)
         shares = torch.linspace(0, 1, _STRETCHES * _POINTS_EACH + 2).to(weights)
-        weights = hats(shares, len(weights)) @ weights
+        weights = matmul(hats(shares, len(weights)), weights)
         self.scene, self.ends, self.unit = scene, ends, unit
         self.weights, self.tangents = weights[1:-1], weights[2:] - weights[:-2]
         self.firsts = _POINTS_EACH * torch.arange(_STRETCHES, device=ends.device)
@@ -60,19 +63,26 @@ class Avoidance(Projection):
         (first, last), opening = scene.clearance(ends), _OPENING * scene.size
         self.most_room = (first + opening * shares).minimum(last + opening * (1 - shares))[1:-1]
 
-    def iterations_at(self, excess_noise: Tensor) -> int:
-        return _LAST_ITERATIONS if excess_noise < 0.01 else self.iterations
+    def shift(self, course: Course, estimate: State, t: Tensor) -> Tensor | None:
+        # The one wait for a GPU in a step. Knowing the noise level spares more work than it costs.
+        sigma, least = torch.stack([t[0], course.process.time(0 * t[0])]).tolist()
+        iterations = _LAST_ITERATIONS if sigma < 1.01 * least else self.iterations
+        linearise = partial(self._linearise_at, sigma, course)
+        return self._gauss_newton(course, estimate, t, linearise, iterations)
 
     def linearise(self, course: Course, state: State, t: Tensor) -> tuple[Tensor, Tensor]:
+        return self._linearise_at(float(t[0]), course, state)
+
+    def _linearise_at(self, sigma: float, course: Course, state: State) -> tuple[Tensor, Tensor]:
         z, count, scene = state.x, len(state.x), self.scene
-        noise = float(t[0]) * self.unit / scene.span
+        noise = sigma * self.unit / scene.span
         wanted = scene.size * min(_FIRST_ROOM, _LAST_ROOM + _ROOM_FOR_NOISE * noise)
         wanted = self.most_room.clamp(max=wanted)
         berth = scene.size * min(_WIDEST_BERTH, _BERTH_FOR_NOISE * noise - _LEAST_BERTH)
 
         whole = torch.cat([self.ends.expand(count, -1, -1), course.decode(z).to(self.ends)], 1)
         whole = whole.movedim(2, 0).contiguous()  # so that sums over the joints vectorise
-        points, along = whole @ self.weights.T, whole @ self.tangents.T
+        points, along = matmul(whole, self.weights.T), matmul(whole, self.tangents.T)
         room = scene.proximity.room(points.flatten(1).T, berth).view(count, -1) - wanted
         room, places = room.view(count, _STRETCHES, -1).min(2)
         places = (places + self.firsts).gather(1, room.topk(_WORST_STRETCHES, 1, False, False)[1])

@@ -24,7 +24,7 @@ def collision(scene: Scene, room: float) -> Callable[[Tensor], Tensor]:
     def cost(paths: Tensor) -> Tensor:
         points = torch.cat([paths, (paths[:, 1:] + paths[:, :-1]) / 2], 1)
         rows = points.flatten(0, 1)
-        depth, way = scene.proximity.escape(rows.detach(), rows.new_tensor(room))
+        depth, way = scene.proximity.escape(rows.detach(), rows.new_full((), room))
         depth = depth - ((rows - rows.detach()) * way).sum(1)
         return depth.relu().square().view(points.shape[:2]).mean(1)
 

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from .arithmetic import matmul
+
 _RAMP = 0.1  # of the duration, spent in gathering speed, and again in losing it
 
 
@@ -58,13 +60,14 @@ class SineModes(Curves):
     size = 24
 
     def weights(self, shares: Tensor) -> Tensor:
-        sines = (math.pi * shares[:, None] * torch.arange(1, self.size + 1)).sin()
+        sines = (math.pi * shares[:, None] * torch.arange(1, self.size + 1).to(shares)).sin()
         return torch.cat([hats(shares, 2), math.sqrt(2) * sines], 1)
 
     def encode(self, paths: Tensor) -> Tensor:
         count = paths.shape[1]
         weights = self.weights(torch.linspace(0, 1, count, dtype=torch.float64)).to(paths)
-        return weights[:, 2:].T @ (paths - weights[:, :2] @ paths[:, [0, -1]]) / (count - 1)
+        bends = paths - matmul(weights[:, :2], paths[:, [0, -1]])
+        return matmul(weights[:, 2:].T, bends) / (count - 1)
 
 
 class Knots(Curves):

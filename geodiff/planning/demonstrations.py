@@ -11,6 +11,7 @@ from torch import Tensor
 from ..manifolds.checks import require_count
 from ..noise import Noise
 from ..tensors import as_rows
+from .arithmetic import matmul
 from .curves import at_shares
 from .scene import Scene
 
@@ -110,7 +111,8 @@ class _Roadmap:
         searches, chains = 1 + n // _GOALS_EACH, []
         picks = (noise.uniform(searches, 1 + _GOALS_EACH) * len(self.nodes)).long().numpy()
         for start, *goals in picks:
-            waves = self.places @ noise.normal(self.places.shape[1], _TOLL_WAVES) * _TOLL_FREQUENCY
+            directions = noise.normal(self.places.shape[1], _TOLL_WAVES)
+            waves = matmul(self.places, directions) * _TOLL_FREQUENCY
             field = (waves + 2 * torch.pi * noise.uniform(_TOLL_WAVES)).cos().sum(1)
             tolls = (_TOLLS * field * (2 / _TOLL_WAVES) ** 0.5 + self.base_tolls).exp().numpy()
             self.graph.data = self.lengths * (tolls[self.ends[0]] + tolls[self.ends[1]])
@@ -135,7 +137,7 @@ def _smoothed(paths: Tensor, scene: Scene) -> Tensor:
         # A window that is even about each point keeps the ends, and a straight line, in place.
         offsets = places - places[:, None]
         blur = (-((offsets / width) ** 2) / 2).exp() * (offsets.abs() <= from_end[:, None])
-        paths = (blur / blur.sum(1, keepdim=True)).to(paths) @ paths
+        paths = matmul((blur / blur.sum(1, keepdim=True)).to(paths), paths)
         wanted = (_ROOM * scene.size * (from_end / 4).clamp(max=1)).repeat(len(paths))
         depth, way = scene.proximity.escape(paths.flatten(0, 1), wanted)
         paths[:, 1:-1] += (depth.relu()[:, None] * way).view_as(paths)[:, 1:-1]

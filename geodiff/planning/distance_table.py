@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds.tracing import pull_back
+from .arithmetic import constant
 from .obstacles import lengths
 
 _CELLS = {2: 2**16, 3: 2**18}
@@ -49,26 +50,25 @@ class DistanceTable:
 
     def heights(self, x: Tensor, berth: float) -> Tensor:
         """At points (dim, ...), if each pinch is an obstacle whose radius is `berth`."""
-        return self._planes_at(x, berth, self.corners[:1])[0].amin(0)
+        return self._planes_at(x, berth, constant(self.corners, x)[:1])[0].amin(0)
 
     def heights_and_slopes(self, x: Tensor, berth: float) -> tuple[Tensor, Tensor]:
         """The lowest plane of the cells around counts, so that a narrow gap has both its sides."""
-        heights, slopes = self._planes_at(x, berth, self.corners)
+        heights, slopes = self._planes_at(x, berth, constant(self.corners, x))
         lowest = heights.amin(0)
         slope = (torch.stack(slopes) * (heights == lowest)).sum(1)
         return lowest, slope / lengths(slope)
 
     def _planes_at(self, x: Tensor, berth: float, corners: Tensor) -> tuple[Tensor, list[Tensor]]:
-        places = ((x.flatten(1) - self.low.to(x)[:, None]) / self.side).float().contiguous()
+        places = ((x.flatten(1) - constant(self.low, x)[:, None]) / self.side).float().contiguous()
         first = torch.zeros_like(places[0])
         for place, count in zip(places - 0.5 * (len(corners) > 1), self.counts, strict=True):
             first = place.clamp_(0, count - 2).floor_().add_(first, alpha=count)
-        cells = first.nan_to_num_(0).int() + corners.to(x.device)[:, None]
-        self.obstacles = self.obstacles.to(x.device)
-        found = [row.index_select(0, cells.flatten()).view_as(cells) for row in self.obstacles]
+        cells = first.nan_to_num_(0).int() + corners[:, None]
+        obstacles = constant(self.obstacles, places)
+        found = [row.index_select(0, cells.flatten()).view_as(cells) for row in obstacles]
         if berth > 0 and self.pinches is not None:
-            self.pinches = self.pinches.to(x.device)
-            more = [row.index_select(0, cells[0])[None] for row in self.pinches]
+            more = [row.index_select(0, cells[0])[None] for row in constant(self.pinches, places)]
             more[-1] -= berth
             found = [torch.cat(pair) for pair in zip(found, more, strict=True)]
         for slope, place in zip(found, places, strict=False):

@@ -37,6 +37,7 @@ def waypoint_variance(paths: Tensor) -> float:
 def summarise(paths: Any, velocities: Any, scene: Scene) -> dict[str, float]:
     """The four figures of the thesis's tables. The last two are of the paths that are free."""
     paths, velocities = as_tensor(paths, "paths"), as_tensor(velocities, "velocities")
+    velocities = velocities.to(paths.device)
     collides = colliding_points(paths, scene)
     free = ~collides.any(1)
     cost = (costs.length(paths) + smoothness(velocities))[free]

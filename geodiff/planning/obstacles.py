@@ -14,6 +14,7 @@ from torch import Tensor
 from ..images import read_images
 from ..storage import PathLike
 from ..tensors import as_rows, as_tensor
+from .arithmetic import chunk_size, constant
 
 _PAIRS_AT_ONCE = 2**18  # of points and shapes, so that the work stays in the cache
 _MOST_SHAPES, _MOST_CELLS = 10_000, 2**26
@@ -28,7 +29,7 @@ class Occupancy:
     """
 
     def __init__(self, blocked: Any, low: Any, high: Any) -> None:
-        self.blocked = np.asarray(blocked)
+        self.blocked = np.asarray(_on_host(blocked))
         dim = self.blocked.ndim
         if dim not in (2, 3) or not 0 < self.blocked.size <= _MOST_CELLS:
             raise ValueError(
@@ -50,6 +51,7 @@ class Occupancy:
     @classmethod
     def from_image(cls, image: PathLike | Any, low: Any, high: Any) -> "Occupancy":
         """From a file or an array, as seen: x to the right and y up. All but white is blocked."""
+        image = _on_host(image)
         single = not isinstance(image, str | os.PathLike) and np.ndim(image) in (2, 3)
         pictures = read_images(np.asarray(image)[None] if single else image)
         if len(pictures) != 1:
@@ -68,7 +70,7 @@ class Occupancy:
         """From rows of points: exact near a blocked cell, and never too large."""
         if not self._trees[0].n:
             return x[:, 0] * 0 + 1e30
-        offsets, side = x - self.low.to(x), self.side.to(x)
+        offsets, side = x - constant(self.low, x), constant(self.side, x)
         places = (offsets.detach() / side).nan_to_num(0).floor().cpu().numpy() + 1
         places = places.clip(0, np.array(self._padded.shape) - 1).astype(int)
         inside = torch.from_numpy(self._padded[tuple(places.T)]).to(x.device)
@@ -122,17 +124,17 @@ class Obstacles:
 
     def distance(self, x: Tensor) -> Tensor:
         """From rows of points to the nearest obstacle, negative inside one."""
-        rows = max(1, _PAIRS_AT_ONCE // (1 + len(self.spheres) + len(self.boxes)))
+        rows = max(1, chunk_size(_PAIRS_AT_ONCE, x) // (1 + len(self.spheres) + len(self.boxes)))
         return torch.cat([self._distance(chunk) for chunk in x.split(rows)])
 
     def _distance(self, x: Tensor) -> Tensor:
         # With the points last in memory, sums over a few coordinates vectorise.
         dim, points, found = x.shape[1], x.T.contiguous()[:, None], [x[:, 0] * 0 + 1e30]
         if self.spheres:
-            balls = self._balls.to(x)
+            balls = constant(self._balls, x)
             found.append((lengths(points - balls[:dim]) - balls[dim]).amin(0))
         if self.boxes:
-            cores = self._cores.to(x)
+            cores = constant(self._cores, x)
             beyond = (points - cores[:dim]).abs() - cores[dim:-1]
             found.append((lengths(beyond.relu()) + beyond.amax(0).clamp(max=0) - cores[-1]).amin(0))
         if self.occupancy:
@@ -157,6 +159,10 @@ def as_limits(low: Any, high: Any, dim: int | None = None) -> tuple[Tensor, Tens
 def lengths(v: Tensor) -> Tensor:
     """Of vectors whose coordinates come first, with a gradient at 0 too."""
     return ((v * v).sum(0) + 1e-30).sqrt()
+
+
+def _on_host(array: Any) -> Any:
+    return array.detach().cpu() if isinstance(array, Tensor) else array
 
 
 def _columns(rows: list[list[float]]) -> Tensor:

@@ -17,12 +17,14 @@ from ..manifolds.checks import require_count, require_length
 from ..model import ScoreModel
 from ..nn import PathNetwork
 from ..noise import Noise
+from ..repeats import first_copies, row_hashes
 from ..sampling import Confine, Descent, EulerMaruyama, Guidance
 from ..sde import Brownian, RandomWalk, VarianceExploding
 from ..team import launched_team
 from ..tensors import as_rows
 from ..training import History, fit
 from . import costs
+from .arithmetic import matmul
 from .avoidance import Avoidance, Renewing
 from .curves import rest_to_rest, velocities
 from .demonstrations import as_demonstrations, demonstrate, with_pieces
@@ -174,9 +176,10 @@ class Planner:
         precise |= not torch.equal(rounded, rounded.clamp(*scene.limits))
         ends = ends.to(self.model.device, torch.float64 if precise else scene.dtype)
         weights = self.curves.weights(rest_to_rest(waypoints)).to(ends)
+        line = matmul(weights[:, :2], ends)
 
         def decode(coefficients: Tensor) -> Tensor:
-            return weights[:, :2] @ ends + weights[:, 2:] @ coefficients.to(ends)
+            return line + matmul(weights[:, 2:], coefficients.to(ends))
 
         guidance = self._avoidance(avoid, scene, weights, ends, decode)
         if cost is not None:
@@ -207,8 +210,12 @@ class Planner:
             return paths, as_demonstrations(validation, self.scene)
         if not 0 <= float(validation) < 1:
             raise ValueError(f"validation must be a fraction from 0 to below 1, got {validation}")
-        held = min(int(float(validation) * len(paths)), _MOST_HELD_OUT)
-        return paths[held:], paths[:held]
+        firsts = first_copies(row_hashes(paths))
+        distinct, copies = firsts.unique(return_counts=True)
+        count = min(int(float(validation) * len(distinct)), _MOST_HELD_OUT)
+        # Copies stay together. Repeating a path is how it is weighted, so the rarest are held out.
+        held = torch.isin(firsts, distinct[copies.argsort(stable=True)[:count]])
+        return paths[~held], paths[held]
 
     def _calibrate(self, data: Tensor, ends: Tensor) -> None:
         model, network = self.model, self.model.network

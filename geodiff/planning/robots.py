@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..tensors import as_rows
+from .arithmetic import constant
 from .obstacles import as_limits
 
 _SWELLING = 0.003  # of an arm's reach; how far the spheres that cover a link stand out from it
@@ -88,13 +89,13 @@ class PlanarArm(Robot):
         high: Any = math.pi,
         apart: Sequence[Sequence[int]] | None = None,
     ) -> None:
-        self.lengths = as_rows(lengths, (), "lengths")[0].double()
+        self.lengths = as_rows(lengths, (), "lengths")[0].detach().cpu().double()
         links = len(self.lengths)
         if not 0 < links <= _MOST_LINKS or not (self.lengths > 0).all():
             raise ValueError(f"an arm needs 1 to {_MOST_LINKS} positive lengths, got {lengths!r}")
         self.radius = _require_radius("radius", radius)
         self.tip_radius = _require_radius("tip_radius", tip_radius)
-        self.base = as_rows(base, (2,), "base")[0][0].double()
+        self.base = as_rows(base, (2,), "base")[0][0].detach().cpu().double()
         self.limits = as_limits(low, high, links)
         every = [(a, b) for a, b in combinations(range(links), 2) if b > a + 1]
         self.apart = every if apart is None else sorted({(min(p), max(p)) for p in apart})
@@ -121,12 +122,21 @@ class PlanarArm(Robot):
         self.pairs = watched[links][:, links].nonzero()
 
     def centres(self, q: Tensor) -> Tensor:
-        angles = q.cumsum(1)
-        offsets = torch.stack([angles.cos(), angles.sin()]) @ self._spans.to(q)
-        return (offsets + self.base.to(q)[:, None, None]).movedim(0, 2)
+        angles = q.T.cumsum(0)
+        offsets = self._along(torch.stack([angles.cos(), angles.sin()], 1))
+        return (offsets + constant(self.base, offsets)[:, None, None]).permute(2, 1, 0)
 
     def travel(self, step: Tensor) -> Tensor:
-        return step.cumsum(1).abs() @ self._spans.to(step)
+        return self._along(step.T.cumsum(0).abs()).T
+
+    def _along(self, rates: Tensor) -> Tensor:
+        """Integrates rates (links, ..., n) from the base to each sphere: (..., spheres, n)."""
+        # Not a matrix product: TF32 would misplace a sphere by far more than the check's slack.
+        terms = zip(rates.unsqueeze(-2), constant(self._spans, rates)[..., None], strict=True)
+        total = torch.mul(*next(terms))
+        for rate, spans in terms:
+            total.addcmul_(rate, spans)
+        return total
 
     def rough(self) -> "Robot":
         arm = copy.copy(self)

@@ -1,18 +1,21 @@
 """`Scene`: a robot among obstacles, and which of its configurations and paths are free."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..extras import is_built_in
 from ..manifolds import Box, Constrained
 from ..manifolds.domain import precision_for
 from ..noise import Noise
 from ..storage import PathLike, replacing
-from ..tensors import as_rows, as_tensor
+from ..tensors import as_rows, as_tensor, full_precision
 from . import scene_files
+from .arithmetic import chunk_size, constant
 from .distance_table import DistanceTable
 from .obstacles import Obstacles, as_limits
 from .proximity import Proximity, pair_gaps
@@ -54,7 +57,8 @@ class Scene:
         if not isinstance(self.obstacles, Obstacles) or not isinstance(self.extra, Obstacles):
             raise TypeError("obstacles must be given as Obstacles(spheres=, boxes=, occupancy=)")
         self.robot = robot or Disc()
-        self.limits = self.robot.limits or (self.low, self.high)
+        least, most = self.robot.limits or (self.low, self.high)
+        self.limits = least.cpu(), most.cpu()
         self.dim, self.joints = len(self.low), len(self.limits[0])
         dims = self.obstacles.dims | self.extra.dims
         dims |= {self.dim, self.robot.centres(self.limits[0][None]).shape[2]}
@@ -158,29 +162,39 @@ class Scene:
 
     def distance(self, x: Tensor) -> Tensor:
         """From rows of points in space to the nearest obstacle or wall, negative inside."""
-        found = (x - self.low.to(x)).minimum(self.high.to(x) - x).amin(1)
+        found = (x - constant(self.low, x)).minimum(constant(self.high, x) - x).amin(1)
         for obstacles in filter(None, (self.obstacles, self.extra)):
             found = found.minimum(obstacles.distance(x))
         return found
 
     def gaps(self, q: Tensor) -> Tensor:
         """For rows, the room to spare of each of the robot's spheres, and then of each pair."""
-        centres = self.robot.centres(q)
-        distances = self.distance(centres.flatten(0, 1)).view(centres.shape[:2])
-        own = distances - self.robot.radii.to(q) - self.margin
-        return torch.cat([own, pair_gaps(self.robot, centres)], 1)
+        centres = self._kinematics(self.robot.centres, q)
+        by_sphere = centres.transpose(0, 1)
+        distances = self.distance(by_sphere.flatten(0, 1)).view(by_sphere.shape[:2])
+        own = distances - constant(self.robot.radii, q)[:, None] - self.margin
+        return torch.cat([own, pair_gaps(self.robot, centres)]).T
 
     def travel(self, step: Tensor) -> Tensor:
         """The most by which each of `gaps` can change along a step."""
-        each = self.robot.travel(step)
-        return torch.cat([each, each[:, self.robot.pairs.to(step.device)].sum(2)], 1)
+        each = self._kinematics(self.robot.travel, step).T
+        first, second = constant(self.robot.pairs, step).T
+        return torch.cat([each, each.index_select(0, first) + each.index_select(0, second)]).T
+
+    def _kinematics(self, method: Callable[[Tensor], Tensor], q: Tensor) -> Tensor:
+        if is_built_in(self.robot):
+            return method(q)
+        # A user's robot may multiply matrices, which TF32 and autocast round unless in float64.
+        with full_precision(q):
+            return method(q.double()).to(q.dtype)
 
     def clearance(self, q: Any) -> Tensor:
         """The room to spare beyond the margin. It is negative in a collision or out of limits."""
         rows, batch = as_rows(q, (self.joints,), "the configurations")
-        low, high = (limit.to(rows) for limit in self.limits)
+        low, high = (constant(limit, rows) for limit in self.limits)
         within = (rows - low).minimum(high - rows).amin(1)
-        room = torch.cat([self.gaps(chunk).amin(1) for chunk in rows.split(self.rows_at_once)])
+        chunks = rows.split(self._rows_at_once(rows))
+        room = torch.cat([self.gaps(chunk).amin(1) for chunk in chunks])
         return room.where(within >= 0, room.minimum(within)).view(batch)
 
     @torch.no_grad()
@@ -200,10 +214,9 @@ class Scene:
         )
         low, high = (limit.to(rows.device) for limit in self.limits)
         free = ((rows >= low) & (rows <= high)).flatten(1).all(1)
-        for chunk in free.nonzero()[:, 0].split(1 + self.rows_at_once // rows.shape[1]):
-            free[chunk] = segments_are_free(
-                rows[chunk], self.gaps, self.travel, self.slack, self.rows_at_once
-            )
+        most = self._rows_at_once(rows)
+        for chunk in free.nonzero()[:, 0].split(1 + most // rows.shape[1]):
+            free[chunk] = segments_are_free(rows[chunk], self.gaps, self.travel, self.slack, most)
         return free.view(paths.shape[:-2])
 
     def sample_free(self, n: int, *, clearance: float = 0.0, seed: int | None = None) -> Tensor:
@@ -216,6 +229,6 @@ class Scene:
                 return torch.cat(found)[:n]
         raise ValueError(f"the scene has all but no free space with a clearance of {clearance:.3g}")
 
-    @property
-    def rows_at_once(self) -> int:
-        return 1 + _VALUES_AT_ONCE // (len(self.robot.radii) + len(self.robot.pairs))
+    def _rows_at_once(self, like: Tensor) -> int:
+        gaps = len(self.robot.radii) + len(self.robot.pairs)
+        return 1 + chunk_size(_VALUES_AT_ONCE, like) // gaps

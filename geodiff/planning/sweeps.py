@@ -22,7 +22,8 @@ def segments_are_free(
     """
     count, waypoints, joints = paths.shape
     room = (gaps(paths.flatten(0, 1)) - slack).unflatten(0, (count, waypoints))
-    free = (room >= 0).flatten(1).all(1)
+    # Faults are counted, because indexing by a mask would wait for a GPU.
+    faults = (~(room >= 0).flatten(1).all(1)).long()
     ends = torch.cat([paths, room], 2)
     owners = torch.arange(count, device=paths.device).repeat_interleave(waypoints - 1)
     pending = [(owners, ends[:, :-1].flatten(0, 1), ends[:, 1:].flatten(0, 1))]
@@ -31,12 +32,12 @@ def segments_are_free(
         reach = travel(last[:, :joints] - first[:, :joints])
         doubts = reach * (first[:, joints:] + last[:, joints:] < reach)
         longest = doubts.amax(1)
-        free[owners[(longest > 0) & (longest < _SHORTEST * slack)]] = False
-        rows = ((longest > 0) & free[owners]).nonzero()[:, 0]
+        faults.index_add_(0, owners, ((longest > 0) & (longest < _SHORTEST * slack)).long())
+        rows = ((longest > 0) & (faults[owners] == 0)).nonzero()[:, 0]
         for chunk in rows.split(most) if len(rows) else ():
             own, before, after = owners[chunk], first[chunk], last[chunk]
             q = (before[:, :joints] + after[:, :joints]) / 2
             middle = torch.cat([q, gaps(q) - slack], 1)
-            free[own[~(middle[:, joints:] >= 0).all(1)]] = False
+            faults.index_add_(0, own, (~(middle[:, joints:] >= 0).all(1)).long())
             pending.append((own.repeat(2), torch.cat([before, middle]), torch.cat([middle, after])))
-    return free
+    return faults == 0

@@ -85,7 +85,7 @@ def _centres(scene: Scene, q: Tensor) -> Tensor:
 
 
 def _body(ax: Axes, scene: Scene, centres: Tensor, alpha: float) -> EllipseCollection:
-    widths = 2 * scene.robot.radii.clamp(min=scene.size / 200).numpy()
+    widths = 2 * scene.robot.radii.clamp(min=scene.size / 200).cpu().numpy()
     options: dict[str, Any] = {"offsets": centres.numpy(), "offset_transform": ax.transData}
     body = EllipseCollection(widths, widths, 0, units="xy", color=_BEST, alpha=alpha, **options)
     ax.add_collection(body)

@@ -1,12 +1,14 @@
 """Guidance that nudges the denoised estimate: quick, with any sampler, but of no known law."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from ..manifolds import State
 from ..manifolds.checks import require_count, require_length
 from ..manifolds.tracing import pull_back
-from ..tensors import per_row
+from ..tensors import full_precision, per_row
 from .geodesics import follow
 from .guidance import Costs, Course, Guidance, PointFunction, as_terms, each_row
 
@@ -83,10 +85,6 @@ class Projection(Guidance):
         least = course.process.sigma(course.process.time(0 * t))
         return -excess.square().sum(1) / (2 * least**2)
 
-    def iterations_at(self, excess_noise: Tensor) -> int:
-        """How many, where the noise is (1 + `excess_noise`) times its least."""
-        return self.iterations
-
     def linearise(self, course: Course, state: State, t: Tensor) -> tuple[Tensor, Tensor]:
         """The distances (n, m) beyond each bound, and their gradients (n, m, coordinates)."""
         x, domain = state.x, course.process.domain
@@ -95,26 +93,40 @@ class Projection(Guidance):
             return each_row(self.function, course.decode(z)).to(z)
 
         excess = values(x)
-        picks = torch.eye(excess.shape[1]).to(x)[:, None].expand(-1, len(x), -1)
+        picks = x.new_ones(excess.shape[1]).diag()[:, None].expand(-1, len(x), -1)
         slopes = [pull_back(values, x, pick)[1].nan_to_num(0) for pick in picks]
         normals = torch.stack([domain.tangent_at(state, each).flatten(1) for each in slopes], 1)
         lengths = normals.norm(dim=2).clamp(min=1e-20)
         return excess / lengths, normals / lengths[..., None]
 
     def shift(self, course: Course, estimate: State, t: Tensor) -> Tensor | None:
+        def linearise(state: State) -> tuple[Tensor, Tensor]:
+            return self.linearise(course, state, t)
+
+        return self._gauss_newton(course, estimate, t, linearise, self.iterations)
+
+    def _gauss_newton(
+        self,
+        course: Course,
+        estimate: State,
+        t: Tensor,
+        linearise: Callable[[State], tuple[Tensor, Tensor]],
+        iterations: int,
+    ) -> Tensor:
         process, domain, x = course.process, course.process.domain, estimate.x
         root = course.doubt(x, t).flatten(1).sqrt()
         sigma, least = process.sigma(t), process.sigma(process.time(t[0] * 0))
         weight = self.stiffness**0.5 / (sigma + least)[:, None]
         # In units of the doubt, the estimate's own pull has the identity as its Hessian.
         shift = course.memory.get(self, torch.zeros_like(root)) / root
-        for _ in range(self.iterations_at(sigma[0] / least - 1)):
+        for _ in range(iterations):
             trail = follow(domain, estimate, domain.tangent_at(estimate, (root * shift).view_as(x)))
-            excess, normals = self.linearise(course, trail[-1].state, t)
+            excess, normals = linearise(trail[-1].state)
             slopes = normals * (weight * root)[:, None]
             excess = excess * weight
             unshifted = excess - (slopes * shift[:, None]).sum(2)
-            nearest = _least_move(slopes, unshifted, (unshifted > 0) | (excess > 0))
+            with full_precision(x):
+                nearest = _least_move(slopes, unshifted, (unshifted > 0) | (excess > 0))
             shift = shift.lerp(nearest, self.damping)
         course.memory[self] = root * shift
         return domain.tangent_at(estimate, (root * shift).view_as(x))
