@@ -1,17 +1,28 @@
 """The planner on a device, and its geometry under the reduced precision that GPUs invite."""
 
 import contextlib
+import copy
 
 import pytest
 import shapely
 import torch
-from test_devices import HostWaits
 from test_scenes import ROOM, arm_joints, shapely_distance
 from torch.utils._python_dispatch import TorchDispatchMode
 from truth import seeded
+from waits import HostWaits
 
 import geodiff as gd
-from geodiff.planning import Obstacles, PlanarArm, Planner, Robot, Scene, costs, demonstrate
+from geodiff.planning import (
+    Obstacles,
+    Occupancy,
+    PlanarArm,
+    Planner,
+    Robot,
+    Scene,
+    costs,
+    demonstrate,
+    metrics,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:none of the")
 
@@ -155,5 +166,88 @@ def test_a_step_waits_for_the_device_at_most_once(query, options, fitted, monkey
     for steps in (2, 2, 5):  # the first copies the scene to the device
         with HostWaits() as waits:
             planner.plan(start, goal, 2, scene=scene, steps=steps, seed=0, **options)
-        counts.append(waits.count)
-    assert counts[2] - counts[1] <= 3
+        counts.append(waits.places)
+    assert counts[2].total() - counts[1].total() <= 3, counts[2] - counts[1]
+
+
+@pytest.mark.parametrize("method", ["modes", "waypoints", "reflected"])
+def test_each_method_plans_on_the_device(method, fitted, second_device, tmp_path):
+    planner, (scene, start, goal) = fitted("disc", method), QUERIES["disc"]
+    options = {"scene": scene, "steps": 2, "seed": 0, "cost": {costs.smoothness: 1e-3}}
+    plans = planner.plan(start, torch.tensor(goal, device=second_device), 2, **options)
+    for result in (plans.paths, plans.velocities, plans.valid):
+        assert result.device.type == second_device
+    assert torch.equal(plans.valid.cpu(), scene.is_free(plans.paths.cpu()))
+    planner.save(tmp_path / "planner.safetensors")
+    loaded = gd.load(tmp_path / "planner.safetensors")
+    loaded.model.to(second_device)
+    torch.testing.assert_close(loaded.plan(start, goal, 2, **options).paths, plans.paths)
+
+
+@pytest.mark.parametrize("query", QUERIES)
+@pytest.mark.parametrize("avoid", ["constraint", "cost"])
+def test_guidance_agrees_with_the_cpu(query, avoid, fitted, second_device, monkeypatch):
+    def normal(self, *shape):
+        return torch.randn(shape, generator=seeded()).to(self.generator.device)
+
+    monkeypatch.setattr(gd.noise.Noise, "normal", normal)
+    planner, (scene, start, goal) = fitted(query), QUERIES[query]
+    on_cpu = copy.copy(planner)
+    on_cpu.model = copy.deepcopy(planner.model).cpu()
+    found, expected, unguided = (
+        each.plan(start, goal, 16, scene=scene, steps=3, avoid=how).paths.cpu()
+        for each, how in ((planner, avoid), (on_cpu, avoid), (on_cpu, None))
+    )
+    # Rounding may send a few paths round the other side of an obstacle.
+    error, effect = ((each - expected).abs().amax((1, 2)).median() for each in (found, unguided))
+    assert error < 0.01 * effect
+
+
+def test_plans_on_the_device_are_measured_and_drawn(fitted, second_device, tmp_path):
+    plans = fitted("arm").plan(*QUERIES["arm"][1:], 4, steps=4, waypoints=3, seed=0)
+    paths, scene = plans.paths.cpu(), plans.scene
+    assert plans.metrics() == pytest.approx(metrics.summarise(paths, plans.velocities, scene))
+    shortest = costs.length(paths[plans.valid.cpu()]).min()
+    assert costs.length(plans.best()[None]).item() == pytest.approx(shortest)
+    assert gd.plot.paths(plans).axes[0].get_title() == f"{int(plans.valid.sum())} of 4 valid"
+    gd.plot.animate(plans.best(), scene, tmp_path / "path.gif")
+
+
+def test_a_planner_that_is_on_the_device_is_fitted_there(second_device):
+    planner = Planner(QUERIES["disc"][0], network={"width": 8})
+    paths, on_cpu = demonstrate(planner.scene, 20, seed=0), copy.deepcopy(planner)
+    planner.model.to(second_device)
+    for _ in range(2):
+        for each, device in ((planner, second_device), (on_cpu, "cpu")):
+            each.fit(paths, validation=paths[:2].to(device), steps=1, device=device, progress=False)
+    placements = (each.model.network.placement.cpu() for each in (planner, on_cpu))
+    torch.testing.assert_close(*placements)
+
+
+def test_a_scene_takes_tensors_on_any_device_and_answers_there(second_device):
+    def build(device):
+        def put(values):
+            return torch.as_tensor(values, device=device)
+
+        grid = Occupancy(put(torch.eye(4).bool()), put([0.5, 0.5]), put([0.9, 0.9]))
+        image = Occupancy.from_image(put(1 - torch.eye(4)), -0.9, -0.5)
+        ball, box = (put([0.4, 0]), put(0.1)), (put([0, -0.5]), put([0.2, 0.1]))
+        arm = PlanarArm(put(LENGTHS), base=put([0.0, 0.1]), low=put([-3, -2, -2]), high=3)
+        fixed, extra = Obstacles([ball], [box], grid), Obstacles(occupancy=image)
+        return Scene(put([-1, -1]), put([1, 1]), fixed, extra=extra, robot=arm)
+
+    scene, on_cpu = build(second_device), build("cpu")
+    paths = on_cpu.sample_free(20, seed=0)[:, None] + torch.tensor([[0.0], [0.5]])
+    assert 0 < on_cpu.is_free(paths).sum() < 20
+    for device in ("cpu", second_device):
+        for method in (Scene.clearance, Scene.is_free):
+            expected = method(on_cpu, paths).to(device)
+            torch.testing.assert_close(method(scene, paths.to(device)), expected)
+
+
+def test_a_robot_that_has_grown_is_not_checked_by_its_old_size(second_device):
+    scene, path = Scene(*ROOM, robot=Slider()), torch.eye(2, device=second_device) / 2
+    scene.robot.radii = scene.robot.radii.clone()
+    assert scene.is_free(path)
+    scene.robot.radii += 0.8
+    assert not scene.is_free(path)
