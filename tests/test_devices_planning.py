@@ -1,13 +1,12 @@
 """The planner on a device, and its geometry under the reduced precision that GPUs invite."""
 
-import contextlib
 import copy
 
 import pytest
 import shapely
 import torch
 from test_scenes import ROOM, arm_joints, shapely_distance
-from torch.utils._python_dispatch import TorchDispatchMode
+from tf32 import tf32
 from truth import seeded
 from waits import HostWaits
 
@@ -33,40 +32,10 @@ QUERIES = {
 }
 
 
-class TF32(TorchDispatchMode):
-    """Rounds the float32 operands of matrix products to 10 bits of mantissa, as TF32 does."""
-
-    PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "_cdist_forward", "_euclidean_dist")
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.overloadpacket.__name__ in self.PRODUCTS:
-            args = [self.rounded(each) for each in args]
-        return func(*args, **kwargs or {})
-
-    @staticmethod
-    def rounded(x):
-        if getattr(x, "dtype", None) != torch.float32:
-            return x
-        mantissa, exponent = x.frexp()
-        return (mantissa * 2**11).round() * (exponent - 11.0).exp2()
-
-
-@contextlib.contextmanager
-def real_tf32():
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-
-
 @pytest.fixture(params=["TF32", "autocast"])
 def reduced(request, device):
     """Makes a context in which float32 matrix products lose digits."""
-    if request.param == "TF32":
-        return real_tf32 if device == "cuda" else TF32
-    return lambda: torch.autocast(device, torch.bfloat16)
+    return tf32 if request.param == "TF32" else lambda: torch.autocast(device, torch.bfloat16)
 
 
 class Slider(Robot):

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..manifolds import State
 from ..sampling import DDIM, Course, Dynamics, Projection
 from ..sde import Process
+from ..tensors import full_precision
 from .arithmetic import matmul
 from .curves import hats
 from .scene import Scene
@@ -82,7 +83,8 @@ class Avoidance(Projection):
 
         whole = torch.cat([self.ends.expand(count, -1, -1), course.decode(z).to(self.ends)], 1)
         whole = whole.movedim(2, 0).contiguous()  # so that sums over the joints vectorise
-        points, along = matmul(whole, self.weights.T), matmul(whole, self.tangents.T)
+        with full_precision(whole):
+            points, along = whole @ self.weights.T, whole @ self.tangents.T
         room = scene.proximity.room(points.flatten(1).T, berth).view(count, -1) - wanted
         room, places = room.view(count, _STRETCHES, -1).min(2)
         places = (places + self.firsts).gather(1, room.topk(_WORST_STRETCHES, 1, False, False)[1])
