@@ -12,22 +12,22 @@ from importlib import import_module
 from pathlib import Path
 
 import safetensors.torch
-from kinds import OPTIONS, PLANE, _latent, _pictures, _points
+from kinds import OPTIONS, PLANE, _latent, pictures, points
 from shapes import icosphere
 
 import geodiff as gd
 from geodiff.planning import Planner, Scene
 
 MODELS = {
-    "region": lambda: _points(gd.Annulus(0.25, 1), condition=gd.Classes(2, dropout=0.2)),
-    "mesh": lambda: _points(icosphere(1)),
-    "product": lambda: _points(gd.Product(gd.Sphere(2), PLANE), condition=gd.Vector(1)),
-    "poincare": lambda: _points(gd.PoincareBall(2)),
-    "so3": lambda: _points(
+    "region": lambda: points(gd.Annulus(0.25, 1), condition=gd.Classes(2, dropout=0.2)),
+    "mesh": lambda: points(icosphere(1)),
+    "product": lambda: points(gd.Product(gd.Sphere(2), PLANE), condition=gd.Vector(1)),
+    "poincare": lambda: points(gd.PoincareBall(2)),
+    "so3": lambda: points(
         gd.Euclidean(3), symmetry=gd.SO3(), condition=gd.Vector(3, turns=True), network={"width": 8}
     ),
-    "regulariser": lambda: _points(PLANE, symmetry=gd.Cyclic(3), by="regulariser"),
-    "bridge": lambda: _pictures(sde=gd.Bridge(), symmetry=gd.Flip()),
+    "regulariser": lambda: points(PLANE, symmetry=gd.Cyclic(3), by="regulariser"),
+    "bridge": lambda: pictures(sde=gd.Bridge(), symmetry=gd.Flip()),
     "latent": _latent,
 }
 INTERRUPTED, STEPS = ("region", "product", "regulariser", "bridge"), 40
