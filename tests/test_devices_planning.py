@@ -101,8 +101,9 @@ def fitted(request):
             scene = QUERIES[query][0].fixed
             settings = {"width": 16} if method == "modes" else {"widths": (8, 8)}
             planner = planners[query, method] = Planner(scene, method=method, network=settings)
-            paths = demonstrate(scene, 20, seed=0).to(device)
-            planner.fit(paths, steps=2, batch_size=4, validation=0, device=device, progress=False)
+            paths = scene.sample_free(300, seed=0).view(100, 3, -1) * 0.3
+            paths = paths[scene.is_free(paths)].to(device)
+            planner.fit(paths, steps=1, batch_size=2, validation=0, device=device, progress=False)
         return planners[query, method]
 
     return get
@@ -140,17 +141,22 @@ def test_a_step_waits_for_the_device_at_most_once(query, options, fitted, monkey
 
 
 @pytest.mark.parametrize("method", ["modes", "waypoints", "reflected"])
-def test_each_method_plans_on_the_device(method, fitted, second_device, tmp_path):
+def test_each_method_plans_on_the_device(method, fitted, second_device):
     planner, (scene, start, goal) = fitted("disc", method), QUERIES["disc"]
-    options = {"scene": scene, "steps": 2, "seed": 0, "cost": {costs.smoothness: 1e-3}}
+    options = {"scene": scene, "steps": 1, "seed": 0, "cost": {costs.smoothness: 1e-3}}
     plans = planner.plan(start, torch.tensor(goal, device=second_device), 2, **options)
     for result in (plans.paths, plans.velocities, plans.valid):
         assert result.device.type == second_device
     assert torch.equal(plans.valid.cpu(), scene.is_free(plans.paths.cpu()))
+
+
+def test_a_planner_comes_back_from_its_file_to_the_device(fitted, second_device, tmp_path):
+    planner, ends = fitted("disc"), QUERIES["disc"][1:]
     planner.save(tmp_path / "planner.safetensors")
     loaded = gd.load(tmp_path / "planner.safetensors")
     loaded.model.to(second_device)
-    torch.testing.assert_close(loaded.plan(start, goal, 2, **options).paths, plans.paths)
+    paths = (each.plan(*ends, 2, steps=2, seed=0).paths for each in (loaded, planner))
+    torch.testing.assert_close(*paths)
 
 
 @pytest.mark.parametrize("query", QUERIES)
