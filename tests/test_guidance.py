@@ -74,6 +74,24 @@ def test_the_law_is_the_tilted_one(name, kind):
     require_law(x, draws, log_weights)
 
 
+def test_a_measured_longitude_has_a_seam_and_two_poles():
+    def longitude(x):
+        return x[:, 1].atan2(x[:, 0])
+
+    model, draw = laws.sphere()
+    draws = draw(600_000)
+    x = model.sample(4000, guidance=Observed(0.7, operator=longitude), particles=12_000, seed=0)
+    require_law(x, draws, ((longitude(draws) - 0.7).abs() < 0.03).log())
+
+
+def test_no_sample_is_carried_to_a_measurement_from_far_away():
+    """The jump is too high to pass for a seam, so the twist stays flat."""
+    seen = Observed(1001.0, operator=lambda x: x[:, 0] + 1000 * (x[:, 0] > 0))
+    x = normal().sample(1000, guidance=seen, particles=20_000, seed=0)
+    assert x[:, 1].mean() == pytest.approx(0.9, abs=0.07)
+    assert x[:, 1].std() == pytest.approx(GIVEN_FIRST, rel=0.12)
+
+
 @pytest.mark.parametrize("sampler", ["rk4", "ddim", "langevin"])
 def test_a_mild_cost_gives_independent_draws_with_any_sampler(sampler, recwarn):
     x = normal().sample(2000, guidance=Cost(lambda x: x[:, 0] / 2), sampler=sampler, seed=0)

@@ -13,6 +13,7 @@ from .source import Term, finite_gradient
 
 _NEWTON_STEPS = 30
 _REACH, _MET, _SOLVED = 8, 0.2, 1e-3  # distances, in standard deviations of the least noise
+_OUTLYING, _LONGEST_JUMP = 8, 10  # times a typical change; and in the domain's length scales
 
 
 class Expansion(NamedTuple):
@@ -71,7 +72,7 @@ class Twist:
 
     def observe(self, estimate: State, cases: Tensor, std: Tensor) -> Tensor:
         """Take in the next chunk of particles, and return the log twist's gradient there."""
-        x, probe = estimate.x, std * self.noise.tangent(self.domain, estimate)
+        x, probe, self._std = estimate.x, std * self.noise.tangent(self.domain, estimate), std
         probed, slope = (
             self.course.decode(self.domain.move(estimate, probe).state.x),
             torch.zeros_like(x),
@@ -95,11 +96,23 @@ class Twist:
             values, covariance, remainders = map(torch.cat, zip(*seen, strict=True))
             seen.clear()
             if adapt:
+                remainders = self._without_seams(remainders, covariance)
                 # This is k sigma^2 for k |r|^2 / 2 in any dimension, and the height of a step.
                 ratio = remainders.var(0, correction=0) / remainders.abs().mean(0)
                 nonlinearity = self._nonlinearities[len(logs)] = ratio.nan_to_num(0)
             logs.append(term.potential.log_twist(values, covariance, nonlinearity))
         return torch.stack(logs).sum(0).nan_to_num(-1e30).clamp(-1e30, 1e30)
+
+    def _without_seams(self, remainders: Tensor, covariance: Tensor) -> Tensor:
+        """Ignore rare jumps in a function that has a slope, such as an angle's at pi.
+
+        They would keep the twist flat at any noise. A step between plateaus has no slope to
+        follow, and stays.
+        """
+        sizes, linear = remainders.abs(), covariance.diagonal(dim1=1, dim2=2).sqrt()
+        typical = (sizes + linear).nanmedian(0).values
+        across = linear.fmax(typical) * _LONGEST_JUMP * self.domain.length_scale / self._std
+        return remainders.masked_fill((sizes > _OUTLYING * typical) & (sizes < across), 0)
 
     @property
     def resolves_costs(self) -> bool:
@@ -112,6 +125,7 @@ class Twist:
         It also returns their log twist before the move, or -inf for a point that cannot be mended.
         """
         logs = state.x.new_zeros(len(cases), dtype=torch.float64)
+        reach = _REACH + self.domain.dim**0.5
         hard = {term: nonlinearity for term, nonlinearity, _ in self._each() if term.potential.hard}
 
         def expand(term: Term) -> tuple[Expansion, Tensor]:
@@ -120,12 +134,15 @@ class Twist:
 
         def moved(near: Expansion, change: Tensor) -> State:
             step = near.step_for(change.where(logs.isfinite()[:, None], 0))
-            return self.domain.move(state, step.to(state.x).view(state.x.shape)).state
+            step = step.to(state.x).view(state.x.shape)
+            # A longer move would carry mass to where the model has none.
+            logs[self.domain.norm(state.x, step) > 2 * reach * std] = -torch.inf
+            return self.domain.move(state, step).state
 
         for term, nonlinearity in hard.items():
             near, violation = expand(term)
             logs += term.potential.log_twist(near.values, near.covariance, nonlinearity)
-            within = near.distance(violation, nonlinearity) < _REACH + self.domain.dim**0.5
+            within = near.distance(violation, nonlinearity) < reach
             logs[~within] = -torch.inf
         for term in hard:
             near = expand(term)[0]
