@@ -10,11 +10,17 @@ from geodiff.data.distributions import KernelMixture
 SPHERE, SAMPLES = gd.Sphere(2), 100_000
 
 
-def total_variation(model: gd.ScoreModel, truth: KernelMixture, samples: Tensor) -> float:
-    """Over 100 bins of equal count. Their masses are integrated by importance sampling."""
-    proposal = KernelMixture(SPHERE, truth.centres, 1.1 * truth.sigmas)
-    x = proposal.sample(SAMPLES, seed=2)
-    masses = (model.log_prob(x) - proposal.log_prob(x)).exp() / len(x)
+def quadrature(model: gd.ScoreModel, truth: KernelMixture) -> tuple[Tensor, Tensor]:
+    """Points and the model's mass at each, by importance sampling that also covers its tails."""
+    widths = torch.cat([truth.sigmas, 3 * truth.sigmas])
+    shares = torch.tensor([4.0, 1]).repeat_interleave(len(truth.centres))
+    proposal = KernelMixture(SPHERE, truth.centres.repeat(2, 1), widths, shares)
+    x = proposal.sample(SAMPLES // 2, seed=2)
+    return x, (model.log_prob(x) - proposal.log_prob(x)).exp() / len(x)
+
+
+def total_variation(samples: Tensor, x: Tensor, masses: Tensor) -> float:
+    """Over 100 bins of equal count."""
     total = 0.0
     for slab, x_slab in tenths(samples[:, 0], x[:, 0]):
         for box, x_box in tenths(samples[slab, 1], x[x_slab, 1]):
@@ -31,11 +37,16 @@ def tenths(values: Tensor, others: Tensor) -> list[tuple[Tensor, Tensor]]:
 def report(name: str, truth: KernelMixture, n: int, is_stray: object) -> None:
     model = gd.ScoreModel(SPHERE)
     timed_fit(model, truth.sample(n, seed=0))
-    print(f"{name}, the data: {is_stray(truth.sample(SAMPLES, seed=3)).float().mean():.3%} stray")
-    for sampler in ("rk4", None):
-        x = model.sample(SAMPLES, sampler=sampler, seed=0)
-        line = f"{name}, {sampler or 'default'}: {is_stray(x).float().mean():.3%} stray"
-        print(f"{line}, total variation {total_variation(model, truth, x):.3f}", flush=True)
+    density, data = quadrature(model, truth), truth.sample(10 * SAMPLES, seed=4)
+    draws = {"the data": truth.sample(SAMPLES, seed=3)}
+    draws |= {s or "default": model.sample(SAMPLES, sampler=s, seed=0) for s in ("rk4", None)}
+    for label, x in draws.items():
+        print(
+            f"{name}, {label}: {is_stray(x).float().mean():.3%} stray; total variation from "
+            f"log_prob {total_variation(x, *density):.3f}, and from the data "
+            f"{total_variation(x, data, torch.full((len(data),), 1 / len(data))):.3f}",
+            flush=True,
+        )
 
 
 def six() -> None:
@@ -50,4 +61,5 @@ def widths() -> None:
     report("widths of 0.6 to 17 degrees", truth, 20_000, lambda x: truth.log_prob(x) < least)
 
 
-run_rows(__doc__, {"six": six, "widths": widths})
+if __name__ == "__main__":
+    run_rows(__doc__, {"six": six, "widths": widths})
