@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from ..manifolds.precision import full_precision
 from .group import SymmetryGroup
 
 
@@ -46,9 +45,9 @@ class FlatAction(Action):
         return self._multiply("gij,g...j->g...i", x, matrices.mT if back else matrices)
 
     def _multiply(self, equation: str, x: Tensor, matrices: Tensor) -> Tensor:
-        with full_precision(x):
-            flat = torch.einsum(equation, matrices.to(x.dtype), x.flatten(-len(self.shape)))
-        return flat.unflatten(-1, self.shape)
+        # In float64, which neither TF32 nor autocast rounds.
+        flat = torch.einsum(equation, matrices.double(), x.flatten(-len(self.shape)).double())
+        return flat.to(x.dtype).unflatten(-1, self.shape)
 
 
 class CoordinateAction(FlatAction):

@@ -127,7 +127,7 @@ def test_plans_far_from_the_origin_survive_reduced_precision(reduced, device):
 
 
 @pytest.mark.parametrize("query", QUERIES)
-@pytest.mark.parametrize("options", [{}, {"cost": {costs.length: 5}}, {"avoid": "cost"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"cost": {costs.length: 5}}, {"avoid": "cost"}])
 def test_a_step_waits_for_the_device_at_most_once(query, options, fitted, monkeypatch):
     planner, (scene, start, goal) = fitted(query), QUERIES[query]
     # The check after the last step waits once for each halving, however many steps there were.

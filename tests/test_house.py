@@ -13,8 +13,7 @@ import geodiff as gd
 
 ROOT = Path(__file__).parent.parent
 FLOORS = [
-    "manifolds extras",
-    "groups",
+    "manifolds groups extras",
     "tensors repeats noise team guard storage memory",
     "calculus summary robust",
     "sde conditions units",

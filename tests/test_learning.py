@@ -58,7 +58,7 @@ def test_default_samples_match_the_data(sphere_model, torus_model):
 def test_few_samples_stray_between_sharp_modes():
     truth = KernelMixture(gd.Sphere(2), torch.cat([torch.eye(3), -torch.eye(3)]), 0.01)
     model = gd.ScoreModel(truth.domain)
-    quick_fit(model, truth.sample(5000, seed=0), steps=800)
+    quick_fit(model, truth.sample(5000, seed=0), steps=1200)
     distances = torch.cdist(model.sample(10_000, seed=0), truth.centres).amin(1)
     assert (distances > 0.05).float().mean() < 0.001
 

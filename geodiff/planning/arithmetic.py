@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-_COPIES = WeakIdKeyDictionary()
+from ..manifolds.devices import cached_copy
+
 _GPU_CHUNK_FACTOR = 32
 
 
@@ -14,20 +14,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def constant(value: Tensor, like: Tensor) -> Tensor:
-    """`value` on the device of `like`, and in its dtype unless it holds indices.
-
-    A copy from the host waits for a GPU, so it is cached until `value` changes or is freed.
-    """
-    dtype = like.dtype if value.is_floating_point() else value.dtype
-    if value.device == like.device or value.requires_grad:
-        return value.to(like.device, dtype)
-    version = 0 if value.is_inference() else value._version
-    copies, key = _COPIES.setdefault(value, {}), (like.device, dtype)
-    if key not in copies or copies[key][0] != version:
-        with torch.inference_mode(False):  # autograd may have to save the copy later
-            copies[key] = version, value.to(like.device, dtype)
-    copy: Tensor = copies[key][1]
-    return copy
+    """`value` on the device of `like`, and in its dtype unless it holds indices."""
+    return cached_copy(value, like.device, like.dtype if value.is_floating_point() else None)
 
 
 def chunk_size(on_cpu: int, like: Tensor) -> int:
