@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from .manifolds.checks import require_count
 from .manifolds.rows import runs
 from .noise import Noise
 from .sampling import (
+    ApproximateGuidanceWarning,
     Course,
     Dynamics,
     EffectiveSizeWarning,
@@ -27,6 +28,7 @@ from .sampling import (
     integrate,
 )
 from .sampling.moments import STEPS_PER_DECADE, MomentMatching
+from .sampling.observed import Measurements
 from .sampling.potentials import MOST_VALUES, Potential
 from .sampling.source import Source, Term
 from .sampling.tilted import INDEPENDENT, Tilted
@@ -36,7 +38,6 @@ from .team import Team
 from .tensors import per_row, take
 
 Guides = float | Guidance | Sequence[float | Guidance] | None
-AnyPotential = TypeVar("AnyPotential", bound=Potential)
 
 
 class Generation(Source):
@@ -61,7 +62,8 @@ class Generation(Source):
         self.model, self.given = model, given
         self.scale, self.hooks, potentials = _parse(model, guidance)
         self.chunk = model.gradient_chunk_size(given) if potentials else model.chunk_size
-        measured = [self._bind(each, batch) for each in potentials if isinstance(each, Observed)]
+        probes = self._probes() if potentials else torch.empty(0)
+        measured = [p.on(model.domain, probes) for p in potentials if isinstance(p, Observed)]
         try:
             cases = torch.broadcast_shapes(batch, *(each.batch for each in measured))
         except RuntimeError:
@@ -72,17 +74,28 @@ class Generation(Source):
         self.batch = cases
         if n is not None or (given is None and not measured):
             self.batch = torch.Size([require_count("n, the number of samples,", n), *cases])
-        others = [self._bind(p, self.batch) for p in potentials if not isinstance(p, Observed)]
+        others = [p.on(probes, self.batch) for p in potentials if isinstance(p, Potential)]
         self.cases = torch.broadcast_shapes(cases, *(each.batch for each in others))
         self._conditions = self._spread(batch)
         self._observed = [(each, self._spread(each.batch)) for each in measured]
-        self.measurements = [each for each in self._observed if each[0].size > MOST_VALUES]
-        few = [each for each in measured if each.size <= MOST_VALUES]
-        self.terms = [Term(each, self._spread(each.batch)) for each in (*few, *others)]
+        self.terms = [Term(each, self._spread(each.batch)) for each in others]
+        self.measurements: Measurements | None = None
+        self._add_measurements()
         self.sampler = self._choose(sampler)
         self.given_steps = None if steps is None else require_count("steps", steps)
         self.course = self._course(None)
         self.steering = Steering(self.course, self.hooks) if self.hooks else None
+
+    def _add_measurements(self) -> None:
+        """Weights can follow a few values, or any number that depend on a few coordinates."""
+        few = [each for each in self._observed if each[0].size <= MOST_VALUES]
+        many = [each for each in self._observed if each[0].size > MOST_VALUES]
+        weighed: list[Potential] = [Measurements(few)] if few else []
+        if many and math.prod(self.model.sde.domain.shape) <= MOST_VALUES:
+            weighed.append(Measurements(many).as_cost())
+        elif many:
+            self.measurements = Measurements(many)
+        self.terms[:0] = [Term(each, self._spread(self.cases)) for each in weighed]
 
     def run(self, noise: Noise, team: Team, particles: int | None) -> Tensor:
         """The samples, of which each member of the team draws a part."""
@@ -90,6 +103,13 @@ class Generation(Source):
         points = torch.zeros(
             total, *model.domain.shape, dtype=model.point_dtype, device=model.device
         )
+        if self.measurements:
+            warnings.warn(
+                f"a measurement of over {MOST_VALUES} values guides by moment matching, which is "
+                "exact only for Gaussian data and a linear operator",
+                ApproximateGuidanceWarning,
+                stacklevel=3,
+            )
         if self.terms and total:
             self._fill_tilted(points.unflatten(0, (-1, count)), noise, team, particles)
         else:
@@ -114,9 +134,11 @@ class Generation(Source):
         team.add_up(worth)
         if (worth < INDEPENDENT * n).any():
             whose = " of one condition or measurement" if count > 1 else ""
+            problem = f"are worth about {float(worth.min()):.3g} independent draws"
+            if not worth.all():
+                problem = "may miss the law: the cost is flat on them, but far lower nearby"
             warning = EffectiveSizeWarning(
-                f"the {n} guided samples{whose} are worth at least {float(worth.min()):.3g} "
-                "independent draws, and may be worth no more; sample(particles=) spends more"
+                f"the {n} guided samples{whose} {problem}; sample(particles=) spends more"
             )
             warning.effective_size = worth.view(self.cases)
             warnings.warn(warning, stacklevel=5)
@@ -131,8 +153,7 @@ class Generation(Source):
         )
         if not self.measurements:
             return field
-        measurements = [(each, own[cases]) for each, own in self.measurements]
-        return MomentMatching(field, self.course, measurements)
+        return MomentMatching(field, self.course, self.measurements, cases)
 
     def start(self, cases: Tensor, noise: Noise) -> Tensor:
         return self.model.arrange(
@@ -209,14 +230,13 @@ class Generation(Source):
             )
         return as_sampler(fitting)
 
-    def _bind(self, potential: AnyPotential, wanted: torch.Size) -> AnyPotential:
-        """Show a potential two ordinary points, one near the data's centre and one further out."""
+    def _probes(self) -> Tensor:
+        """Two ordinary points to show a potential: near the data's centre, and further out."""
         model, domain = self.model, self.model.sde.domain
         centre = domain.origin().to(model.device, model.dtype).expand(2, *domain.shape)
         sizes = per_row(centre.new_tensor([0.3, 2]) * domain.length_scale, centre)
         offsets = sizes * Noise.seeded(0, model.device).tangent(domain, domain.locate(centre))
-        points = model.decode(domain.exp(centre, offsets)).to(model.point_dtype)
-        return potential.on(model.domain, points, wanted)
+        return model.decode(domain.exp(centre, offsets)).to(model.point_dtype)
 
     def _spread(self, batch: torch.Size) -> Tensor:
         """For each case, its place in a batch that broadcasts to theirs."""
@@ -237,7 +257,7 @@ class Generation(Source):
         return Course(model.sde, decode, encode, model.traits.data_variance)
 
 
-def _parse(model: Composition, guidance: Guides) -> tuple[float, list[Guidance], list[Potential]]:
+def _parse(model: Composition, guidance: Guides) -> tuple[float, list[Guidance], list[Guidance]]:
     """The classifier-free guidance scale, the guidances that hook into the loop, and the rest."""
     listed = guidance if isinstance(guidance, Sequence) else [guidance] * (guidance is not None)
     scales: list[Any] = [each for each in listed if not isinstance(each, Guidance)]
@@ -251,6 +271,6 @@ def _parse(model: Composition, guidance: Guides) -> tuple[float, list[Guidance],
             "guidance needs a model that was also trained without its condition, as with "
             "Classes(10, dropout=0.1)"
         )
-    potentials = [each for each in listed if isinstance(each, Potential)]
-    hooks = [each for each in listed if isinstance(each, Guidance) and each not in potentials]
+    potentials = [each for each in listed if isinstance(each, Guidance) and each.weighs]
+    hooks = [each for each in listed if isinstance(each, Guidance) and not each.weighs]
     return float(scales[0]) if scales else 1.0, hooks, potentials

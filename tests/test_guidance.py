@@ -92,6 +92,49 @@ def test_no_sample_is_carried_to_a_measurement_from_far_away():
     assert x[:, 1].std() == pytest.approx(GIVEN_FIRST, rel=0.12)
 
 
+def test_a_curve_of_many_values_is_fitted_by_weights():
+    model, draw = laws.region()
+    draws, t = draw(200_000), torch.linspace(-1, 1, 40)
+
+    def line(x):
+        return x[:, :1] + x[:, 1:] * t
+
+    x = model.sample(2500, guidance=Observed(0.8 + 0 * t, operator=line, noise=1.5), seed=0)
+    require_law(x, draws, -((line(draws) - 0.8) / 1.5).square().sum(1) / 2)
+    with pytest.raises(ValueError, match="overdetermine"):
+        model.sample(guidance=Observed(t, operator=line))
+
+
+def test_two_sensors_of_one_coordinate_are_averaged_by_their_precision():
+    sensors = [
+        Observed(1.0, operator=first, noise=1e-3),
+        Observed(1.003, operator=first, noise=2e-3),
+    ]
+    x = normal().sample(1500, guidance=sensors, seed=0).double()
+    require_moments(x, [1.0006, 0.9], [1e-3 / 1.25**0.5, GIVEN_FIRST])
+
+
+def test_sets_thinner_than_the_least_noise_get_shares_by_their_width():
+    slits = Constraint(lambda x: ((x[:, 0] - 1).abs() - 1e-3).minimum((x[:, 0] + 1).abs() - 25e-5))
+    x = normal().sample(2000, guidance=slits, particles=16_000, seed=0)
+    assert (x[:, 0] > 0).double().mean() == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rare_well_in_a_flat_cost_is_found_or_named(seed):
+    """It holds 0.016% of the model's mass, and 90% of the law's."""
+    well = Cost(lambda x: -12 * (10 * (x[:, 0] - 3.6)).sigmoid())
+    with pytest.warns(EffectiveSizeWarning) as caught:
+        x = normal().sample(500, guidance=well, seed=seed)
+    assert (x[:, 0] > 3).double().mean() > 0.5 or caught[0].message.effective_size < 1
+
+
+def test_a_bound_for_each_row_is_noticed_where_all_are_met():
+    bounds = torch.linspace(2.5, 3, 30)
+    x = normal().sample(30, guidance=Constraint(lambda x: (x[:, 0] - bounds).relu()), seed=0)
+    assert (x[:, 0] <= bounds).all()
+
+
 @pytest.mark.parametrize("sampler", ["rk4", "ddim", "langevin"])
 def test_a_mild_cost_gives_independent_draws_with_any_sampler(sampler, recwarn):
     x = normal().sample(2000, guidance=Cost(lambda x: x[:, 0] / 2), sampler=sampler, seed=0)

@@ -139,7 +139,7 @@ def test_each_combination_works_or_is_refused_as_the_manual_says(name):
         for model in models.values():
             model.loss(x, seed=0).backward()
             assert model.network.exit.weight.grad.isfinite().all()
-        if name.startswith("Positive"):  # whose widest noise, uncalibrated, overflows
+        if name.startswith(("Positive", "Poincare")):  # whose noise, uncalibrated, is very wide
             model.calibrate(x)
         model.mark_calibrated()
         denoises, steps = model.sde.gaussian, 8 if name.startswith("Positive") else 1

@@ -34,7 +34,8 @@ def test_the_posterior_has_the_right_mean_and_spread(model, job):
         guidance = Observed(halved(IMAGES[0]), operator=halved, noise=0.1)
         parts = halved(PIXELS).flatten(1).T, halved(IMAGES[0]).flatten(), 0.1
     mean, std = gaussian_posterior(COVARIANCE, *parts)
-    x, free = model.sample(500, guidance=guidance, seed=0).flatten(1), std > 1e-3
+    with pytest.warns(gd.sampling.ApproximateGuidanceWarning, match="moment matching"):
+        x, free = model.sample(500, guidance=guidance, seed=0).flatten(1), std > 1e-3
     assert ((x.mean(0) - mean) / std)[free].abs().max() < 0.2
     assert (x.std(0) / std - 1)[free].abs().max() < 0.2
 

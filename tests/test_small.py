@@ -51,7 +51,12 @@ def test_the_layout_changes_no_result_and_users_get_their_own_back(domain):
     x = domain.walk(domain.origin().expand(300, *domain.shape).clone(), 0.3, 2, generator=seeded())
     v = 0.3 * domain.to_tangent(x, normal(*x.shape, dtype=x.dtype))
     torch.testing.assert_close(domain.exp(rows_last(x), rows_last(v)), domain.exp(x, v))
-    results = x, domain.exp(x, v), domain.project(x), untrained(domain).sample(300, steps=2)
+    results = (
+        x,
+        domain.exp(x, v),
+        domain.project(x),
+        untrained(domain).sample(300, sampler="euler", steps=2),
+    )
     assert all(each.is_contiguous() for each in results)
 
 

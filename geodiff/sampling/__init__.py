@@ -5,6 +5,7 @@ from .guidance import Confine, Course, Guidance, Steering
 from .heuristics import Descent, Projection
 from .likelihood import Estimate, LikelihoodNoiseWarning, estimate_log_likelihood, log_likelihood
 from .loop import Dynamics, Sampler, integrate
+from .moments import ApproximateGuidanceWarning
 from .observed import Observed
 from .potentials import Constraint, Cost
 from .samplers import RK4, Adams, Euler, EulerMaruyama, Heun, Langevin, StochasticAdams, as_sampler
@@ -16,6 +17,7 @@ __all__ = [
     "DDPM",
     "RK4",
     "Adams",
+    "ApproximateGuidanceWarning",
     "Confine",
     "Constraint",
     "Cost",

@@ -2,10 +2,11 @@
 
 Importance weights degenerate in many dimensions. Here p(x_0 | x_t) is taken to be the Gaussian
 with Tweedie's mean and covariance, S = sigma^2 d(mean)/dx. For a measurement A x_0 with residual r,
-the score gains -(d mean / dx)^T A^T (noise^2 + A S A^T)^-1 r, which is exact if p is Gaussian.
+the score gains -(d mean / dx)^T A^T (noise^2 + A S A^T)^-1 r, which is exact if p is Gaussian
+and the measurement is linear.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +17,7 @@ from ..manifolds.rows import dot, length, row_lengths
 from ..sde import Field
 from ..tensors import per_row
 from .guidance import Course
-from .observed import Observed
+from .observed import Measurements
 from .source import finite_gradient, tweedie
 
 STEPS_PER_DECADE = 8  # with fewer, the sampler widens a posterior by over a tenth
@@ -25,13 +26,18 @@ _RIDGE = 1e-4  # of sigma^2, added to S, so that a pixel that never varies can b
 _NUDGE = 0.01  # of the data's spread, over which A is found by a difference
 
 
+class ApproximateGuidanceWarning(UserWarning):
+    """Guided samples follow an approximation to the law that was asked for."""
+
+
 @dataclass
 class MomentMatching:
-    """`field`, given for each row one case of each measurement."""
+    """`field`, given for each row its case of the measurements."""
 
     field: Field
     course: Course
-    measurements: Sequence[tuple[Observed, Tensor]]
+    measurements: Measurements
+    cases: Tensor
 
     def __call__(self, state: State, t: Tensor, features: Tensor | None) -> Tensor:
         process = self.course.process
@@ -44,7 +50,7 @@ class MomentMatching:
         variance, signal = (
             per_row(each, x) for each in (process.noise_std(t) ** 2, process.signal(t))
         )
-        noise = torch.cat([z.new_full((each.size,), each.noise) for each, _ in self.measurements])
+        noise = self.measurements.noise.to(z)
 
         def apply(weights: Tensor) -> tuple[Tensor, Tensor]:
             """(noise^2 + A S A^T) weights, and what those weights add to the score."""
@@ -60,8 +66,7 @@ class MomentMatching:
         return score + added
 
     def _residual(self, z: Tensor) -> Tensor:
-        points = self.course.decode(z)
-        return torch.cat([each.values(points, cases) for each, cases in self.measurements], 1)
+        return self.measurements.values(self.course.decode(z), self.cases)
 
 
 def _minimal_residual(apply: Callable[[Tensor], tuple[Tensor, Tensor]], target: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """Guidance by a measurement: fixed coordinates, inpainting and other inverse problems."""
 
+import copy
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -11,13 +13,13 @@ from ..manifolds.layout import mask_of
 from ..manifolds.small import batched_eigh
 from ..manifolds.torus import wrap
 from ..tensors import as_tensor, require_rows
-from .guidance import PointFunction
-from .potentials import Potential
+from .guidance import Guidance, PointFunction
+from .potentials import Cost, Potential
 
 _RIDGE = 1e-6  # relative; measurements may repeat each other
 
 
-class Observed(Potential):
+class Observed(Guidance):
     """Sample p(x | values), where `operator(x)` is `values` up to Gaussian noise.
 
     Args:
@@ -29,10 +31,12 @@ class Observed(Potential):
         noise: The standard deviation of each value's error.
 
     Attributes:
-        size: Once on a domain, the most values that any one measurement holds.
+        batch: Once on a domain, the shape in which the measurements come.
+        size: The most values that any one of them holds.
     """
 
-    hard = True
+    weighs = True
+    batch: torch.Size
     size: int
     _places: Tensor  # (measurements, size), as are the next three
     _known: Tensor
@@ -55,10 +59,11 @@ class Observed(Potential):
         self.mask = as_tensor(1 if mask is None else mask, "mask").detach()
         if not ((self.mask == 0) | (self.mask == 1)).all():
             raise ValueError("mask must hold True where a value was measured, and False elsewhere")
-        self.operator, self.noise, self.singular = operator, float(noise), noise == 0
+        self.operator, self.noise = operator, float(noise)
 
-    def on(self, domain: Domain, points: Tensor, wanted: torch.Size) -> Self:
-        bound, shape = super().on(domain, points, wanted), self._measure(points).shape[1:]
+    def on(self, domain: Domain, points: Tensor) -> Self:
+        """A copy for one call of `sample`, given some `points`."""
+        bound, shape = copy.copy(self), self._measure(points).shape[1:]
         measured, mask = self.measured.to(points.device), self.mask.to(points.device).bool()
         if (
             shape
@@ -99,8 +104,7 @@ class Observed(Potential):
             raise ValueError("operator must give a tensor with a row for each of its points")
         return measured
 
-    def values(self, points: Tensor, cases: Tensor) -> Tensor:
-        """The residuals."""
+    def residuals(self, points: Tensor, cases: Tensor) -> Tensor:
         measured = self._measure(points).reshape(len(points), -1).gather(1, self._places[cases])
         residuals = (measured - self._targets[cases]) * self._known[cases]
         if self._angles is None:
@@ -115,24 +119,61 @@ class Observed(Potential):
         exact = self._targets[cases].to(flat).where(self._known[cases], flat.gather(1, places))
         return flat.scatter(1, places, exact).view(points.shape)
 
+
+class Measurements(Potential):
+    """Several `Observed` as one, since under the same noise their errors are correlated.
+
+    Each comes with the place, among its own cases, of each of this one's.
+    """
+
+    hard = True
+
+    def __init__(self, parts: Sequence[tuple[Observed, Tensor]]) -> None:
+        self.parts, self.singular = parts, any(not each.noise for each, _ in parts)
+        self.noise = torch.cat(
+            [own.new_full((each.size,), each.noise, dtype=torch.float64) for each, own in parts]
+        )
+
+    def values(self, points: Tensor, cases: Tensor) -> Tensor:
+        """The residuals."""
+        return torch.cat([each.residuals(points, own[cases]) for each, own in self.parts], 1)
+
     def log_likelihood(self, values: Tensor) -> Tensor:
         return -(values / self.noise).square().sum(1) / 2
 
     def log_twist(self, values: Tensor, covariance: Tensor, nonlinearity: Tensor) -> Tensor:
-        root = torch.linalg.cholesky_ex(self._with_noise(covariance, nonlinearity)).L
+        variances = self._variances(covariance) + nonlinearity**2
+        root = torch.linalg.cholesky_ex(covariance + variances.diag_embed()).L
         standard = torch.linalg.solve_triangular(root, values[..., None], upper=False)
         # The determinant is the co-area factor: where a measurement is steep, less mass meets it.
         return -standard.square().sum((1, 2)) / 2 - root.diagonal(dim1=1, dim2=2).log().sum(1)
 
     def finish(self, values: Tensor, covariance: Tensor) -> Tensor:
         """Shrink residuals of variance noise^2 + covariance to those of the noise alone."""
-        variances, axes = batched_eigh(self._with_noise(covariance, 0))
-        along = (values[:, None] @ axes) * self.noise / variances[:, None].sqrt()
-        return (along @ axes.mT)[:, 0] - values
+        unit = self._variances(covariance).sqrt()
+        extra, axes = batched_eigh(covariance / unit[:, None] / unit[..., None])
+        along = ((values / unit)[:, None] @ axes) * (1 + extra.relu()[:, None]).rsqrt()
+        return (along @ axes.mT)[:, 0] * unit - values
 
     def violation(self, values: Tensor) -> Tensor:
-        return values * self.singular
+        return values * (self.noise == 0)
 
-    def _with_noise(self, covariance: Tensor, nonlinearity: Tensor | float) -> Tensor:
-        own = covariance.diagonal(dim1=1, dim2=2)
-        return covariance + (self.noise**2 + nonlinearity**2 + _RIDGE * own + 1e-100).diag_embed()
+    def _variances(self, covariance: Tensor) -> Tensor:
+        return self.noise**2 + _RIDGE * covariance.diagonal(dim1=1, dim2=2) + 1e-100
+
+    def as_cost(self) -> Potential:
+        """The same law by one value, chi-squared, where each would need its own gradient."""
+        if self.singular:
+            raise ValueError(
+                f"{len(self.noise)} exact values overdetermine a point of so few coordinates; "
+                "give the size of their errors as Observed(noise=), or measure fewer"
+            )
+        return _ChiSquared(self)
+
+
+class _ChiSquared(Cost):
+    def __init__(self, measurements: Measurements) -> None:
+        self.measurements = measurements
+
+    def values(self, points: Tensor, cases: Tensor) -> Tensor:
+        return -self.measurements.log_likelihood(self.measurements.values(points, cases))[:, None]

@@ -7,7 +7,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ..manifolds import Domain
 from .guidance import Costs, Guidance, PointFunction, as_terms, each_row
 
 MOST_VALUES = 32  # of one potential, whose gradients are taken one by one
@@ -31,7 +30,7 @@ class Potential(Guidance, ABC):
     weighs, batch = True, torch.Size()
     hard, binary, singular, through_score = False, False, False, True
 
-    def on(self, domain: Domain, points: Tensor, wanted: torch.Size) -> Self:
+    def on(self, points: Tensor, wanted: torch.Size) -> Self:
         """A copy for one call of `sample`, given some `points` and the batch shape `wanted`."""
         return copy.copy(self)
 
@@ -68,13 +67,17 @@ class _Function(Potential):
     @abstractmethod
     def _evaluate(self, points: Tensor) -> Tensor: ...
 
-    def on(self, domain: Domain, points: Tensor, wanted: torch.Size) -> Self:
+    def on(self, points: Tensor, wanted: torch.Size) -> Self:
         """Rows that give one point different values, as (x - targets)^2 does, are cases."""
-        bound = super().on(domain, points, wanted)
+        bound = super().on(points, wanted)
         for point in points if 0 < wanted.numel() * points[0].numel() <= _COMPARED_VALUES else ():
             values = self._evaluate(point.expand(wanted.numel(), *point.shape))
             if not torch.allclose(values, values[:1], 1e-4, 1e-6, equal_nan=True):
                 bound.batch = wanted
+        try:
+            self._evaluate(points)
+        except RuntimeError:  # it holds a tensor of so many rows; any other error comes again
+            bound.batch = wanted
         return bound
 
     def values(self, points: Tensor, cases: Tensor) -> Tensor:

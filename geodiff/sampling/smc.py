@@ -26,7 +26,8 @@ from .twist import Twist
 _STEPS_PER_DECADE = 24
 _MOST_PRIOR_DRAWS = 64  # for each particle
 _LONGEST_SHIFT = 4  # standard deviations of a step's noise
-_FINER_DECADES = 4  # below the model's least noise, to which a steep cost is followed
+# Below the model's least noise, to which a steep cost and a thin constraint are followed.
+_COST_DECADES, _CONSTRAINT_DECADES = 4, 2
 
 
 @dataclass
@@ -156,27 +157,32 @@ class SMC:
     def _settle(self, before: State, after: State) -> State:
         return self.source.steering.settle(before, after) if self.source.steering else after
 
-    def _refine(self, state: State, std: Tensor) -> tuple[State, Tensor]:
-        """Follow a cost that is sharper than the least noise, at which scale p is flat."""
-        ratio = 0.1 ** (1 / _STEPS_PER_DECADE)
-        for _ in range(_FINER_DECADES * _STEPS_PER_DECADE):
-            if self.twist.resolves_costs:
-                break
+    def _refine(self, state: State, std: Tensor) -> tuple[State, Tensor, float]:
+        """Follow a potential that is sharper than the least noise, at which scale p is flat."""
+        ratio, refinement = 0.1 ** (1 / _STEPS_PER_DECADE), 1.0
+        while refinement < 10**_COST_DECADES and not self._resolves(refinement):
             slope = self._observe(state, std)
             self._reweight()
             rows, size = self._resample(), std * (1 - ratio**2) ** 0.5
             state = state.select(rows)
             tangent = self._shifted_noise(state, pick_rows(slope, rows), size)
             state = self._settle(state, self.domain.move(state, size * tangent).state)
-            std = std * ratio
-        return state, std
+            std, refinement = std * ratio, refinement / ratio
+        return state, std, refinement
 
-    def _finish(self, state: State, std: Tensor) -> Particles:
+    def _resolves(self, refinement: float) -> bool:
+        # What is thinner still is an equality, which rounding would not let particles meet.
+        thin = refinement > 10**_CONSTRAINT_DECADES
+        return self.twist.resolves_costs and (
+            thin or self.twist.resolves_constraints(self.shape[0])
+        )
+
+    def _finish(self, state: State, std: Tensor, refinement: float) -> Particles:
         """Exchange the twist for the potentials themselves."""
         points, logs, soft = [], [], [term for term in self.terms if not term.potential.hard]
         for rows in runs(len(state.x), self.source.chunk):
             cases = self.cases[rows]
-            end, log_twist = self.twist.enforce(state.select(rows), cases, std)
+            end, log_twist = self.twist.enforce(state.select(rows), cases, std, refinement)
             points.append(self.source.decode(end.x, cases))
             logs.append(log_twist + log_likelihood_of(soft, points[-1], cases))
         log_weights = self.log_weights + (torch.cat(logs).view(self.shape) - self.log_twist)

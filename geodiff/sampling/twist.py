@@ -13,6 +13,7 @@ from .source import Term, finite_gradient
 
 _NEWTON_STEPS = 30
 _REACH, _MET, _SOLVED = 8, 0.2, 1e-3  # distances, in standard deviations of the least noise
+_UNMET = 0.02  # the share of particles that the last move may bring into a constraint
 _OUTLYING, _LONGEST_JUMP = 8, 10  # times a typical change; and in the domain's length scales
 
 
@@ -68,11 +69,13 @@ class Twist:
         self.terms, self.course, self.noise = terms, course, noise
         self.domain = course.process.domain
         self._nonlinearities = [torch.zeros(()) for _ in terms]  # as `log_twist` takes them
+        self._unmet: list[Tensor] = []  # by particle, for each constraint
         self._seen: list[list[tuple[Tensor, Tensor, Tensor]]] = [[] for _ in terms]
 
     def observe(self, estimate: State, cases: Tensor, std: Tensor) -> Tensor:
         """Take in the next chunk of particles, and return the log twist's gradient there."""
-        x, probe, self._std = estimate.x, std * self.noise.tangent(self.domain, estimate), std
+        x, probe = estimate.x, std * self.noise.tangent(self.domain, estimate)
+        self._std = std.max()  # a product has one for each coordinate
         probed, slope = (
             self.course.decode(self.domain.move(estimate, probe).state.x),
             torch.zeros_like(x),
@@ -92,9 +95,12 @@ class Twist:
     def collect(self, *, adapt: bool = True) -> Tensor:
         """The log twist of the particles observed since the last call, to which it may `adapt`."""
         logs: list[Tensor] = []
+        self._unmet = []
         for term, nonlinearity, seen in self._each():
             values, covariance, remainders = map(torch.cat, zip(*seen, strict=True))
             seen.clear()
+            if term.potential.binary:
+                self._unmet.append(term.potential.log_likelihood(values).isinf())
             if adapt:
                 remainders = self._without_seams(remainders, covariance)
                 # This is k sigma^2 for k |r|^2 / 2 in any dimension, and the height of a step.
@@ -119,13 +125,20 @@ class Twist:
         """Whether the twist is near enough to each soft potential for weights to do the rest."""
         return all(term.potential.hard or each.max() < 0.5 for term, each, _ in self._each())
 
-    def enforce(self, state: State, cases: Tensor, std: Tensor) -> tuple[State, Tensor]:
+    def resolves_constraints(self, cases: int) -> bool:
+        """Whether nearly all particles of each case meet them, so that no thin set is swollen."""
+        return all(each.view(cases, -1).double().mean(1).max() < _UNMET for each in self._unmet)
+
+    def enforce(
+        self, state: State, cases: Tensor, std: Tensor, refinement: float
+    ) -> tuple[State, Tensor]:
         """Move points that meet the hard potentials to within the noise, so that they meet them.
 
+        `std` is the twist's, which is the model's least noise over `refinement`.
         It also returns their log twist before the move, or -inf for a point that cannot be mended.
         """
         logs = state.x.new_zeros(len(cases), dtype=torch.float64)
-        reach = _REACH + self.domain.dim**0.5
+        reach = (_REACH + self.domain.dim**0.5) * refinement
         hard = {term: nonlinearity for term, nonlinearity, _ in self._each() if term.potential.hard}
 
         def expand(term: Term) -> tuple[Expansion, Tensor]:
@@ -136,7 +149,7 @@ class Twist:
             step = near.step_for(change.where(logs.isfinite()[:, None], 0))
             step = step.to(state.x).view(state.x.shape)
             # A longer move would carry mass to where the model has none.
-            logs[self.domain.norm(state.x, step) > 2 * reach * std] = -torch.inf
+            logs[self.domain.norm(state.x, step) > 2 * reach * std.max()] = -torch.inf
             return self.domain.move(state, step).state
 
         for term, nonlinearity in hard.items():
@@ -147,16 +160,17 @@ class Twist:
         for term in hard:
             near = expand(term)[0]
             state = moved(near, term.potential.finish(near.values, near.covariance))
+        solved_within = _SOLVED * refinement
         for _ in range(_NEWTON_STEPS):
             solved = True
             for term in hard:
                 near, violation = expand(term)
-                solved &= bool((near.distance(violation)[logs.isfinite()] < _SOLVED).all())
+                solved &= bool((near.distance(violation)[logs.isfinite()] < solved_within).all())
                 state = moved(near, -violation)
             if solved:
                 break
         for near, violation in map(expand, hard):
-            logs[~(near.distance(violation) < _MET)] = -torch.inf
+            logs[~(near.distance(violation) < _MET * refinement)] = -torch.inf
         return state, logs
 
     def _each(self) -> Iterator[tuple[Term, Tensor, list[tuple[Tensor, Tensor, Tensor]]]]:
