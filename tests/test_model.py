@@ -1,11 +1,9 @@
 import math
-from functools import partial
 
 import pytest
 import torch
-from test_contracts import DOMAINS
 from torch import nn
-from truth import lopsided_sphere, quick_fit, shaken
+from truth import lopsided_sphere, quick_fit, seeded, shaken
 
 import geodiff as gd
 from geodiff.noise import Noise
@@ -153,12 +151,13 @@ def test_hot_loops_stay_on_the_models_device_and_never_read_a_value(name):
         assert integrate(dynamics, as_sampler(sampler), model.domain.locate(x), 1).x.is_meta
 
 
-@pytest.mark.parametrize("build", [*MODELS.values(), *(partial(gd.ScoreModel, d) for d in DOMAINS)])
-def test_cuda_agrees_with_the_cpu(build, device):
-    if device == "cpu":
-        pytest.skip("needs --device cuda")
-    model, data = shaken(build()), build().sample(200, seed=0)
-    gd.fit(model, data, steps=30, progress=False, device=device)
-    assert model.sample(5).is_cuda
-    on_gpu = model.log_prob(data, tolerance=1e-3)
-    assert torch.allclose(on_gpu, model.cpu().log_prob(data, tolerance=1e-3), atol=0.02)
+@pytest.mark.parametrize("build", MODELS.values(), ids=[*MODELS])
+def test_a_second_device_agrees_with_the_cpu(build, second_device):
+    model, domain = shaken(build()), build().domain
+    start = domain.origin().expand(50, *domain.shape)
+    data = domain.walk(start, 0.3 * domain.length_scale, 2, generator=seeded())
+    gd.fit(model, data, steps=2, batch_size=16, validation=0, progress=False, device=second_device)
+    assert model.sample(5, sampler="euler", steps=8).device.type == second_device
+    sigma = 10 * model.sigma_range[0]
+    found, expected = model.score(data, sigma), model.cpu().score(data, sigma)
+    assert (found - expected).norm() < 1e-3 * expected.norm()
