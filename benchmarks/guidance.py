@@ -30,7 +30,8 @@ SAMPLES, REFERENCE, FIT_STEPS = 4000, 200_000, 600
 def timed(model: gd.ScoreModel, n: int, guidance: Guidance | None) -> tuple[Tensor, float, float]:
     """Samples, the seconds that they took, and how many independent draws they are worth."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", gd.sampling.EffectiveSizeWarning)
         started = time.perf_counter()
         x = model.sample(n, guidance=guidance, seed=0)
     seconds = time.perf_counter() - started

@@ -160,7 +160,7 @@ def pictures(bridge: bool) -> list[str]:
     cells = training(model, lambda **how: gd.fit(model, data, condition=given, **how), 75)
     one = None if given is None else given[0]
     cells += [beside_floor(model, lambda n=n: model.sample(n, condition=one)) for n in (1, 64)]
-    cells += [beside_floor(model, lambda: model.log_prob(data[0], condition=one), 8), ""]
+    cells += [beside_floor(model, lambda: model.log_prob(data[0], condition=one, probes=8), 8), ""]
     return [f"{building:.2f}", *cells, stored(model)]
 
 
