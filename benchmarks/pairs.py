@@ -96,7 +96,7 @@ def regress(
 
     The network must have no `size`, so that it takes a whole large image at once.
     """
-    job = Job(Budget.of(None, seconds), *join(model, "", 0, None), progress=False)
+    job = Job(Budget.of(None, seconds), *join(model, "", 0, None), progress=False, recurring=False)
     train = as_training_rows(model, "data", data, condition)
     some = train.some()
     model.calibrate(some.points, condition=some.conditions)
