@@ -262,7 +262,9 @@ def test_a_rare_place_with_much_weight_gets_its_share_with_one_sample_each():
     model = shifted_by_condition(condition=gd.Vector(2))
     cost = Cost(lambda x: -math.log(19) * (100 * (x[:, 0] - 1.645)).sigmoid())
     x = model.sample(condition=torch.zeros(1000, 2), guidance=cost, sampler="ddim", seed=0)
-    assert (x[:, 0] > 1.645).double().mean() == pytest.approx(0.5, abs=0.05)
+    plain = model.sample(100_000, condition=[0.0, 0.0], sampler="ddim", seed=1)  # a little narrow
+    odds = 19 * (plain[:, 0] > 1.645).sum() / (plain[:, 0] <= 1.645).sum()
+    assert (x[:, 0] > 1.645).double().mean() == pytest.approx(float(odds / (1 + odds)), abs=0.05)
 
 
 @pytest.mark.parametrize("kind", KINDS)
