@@ -42,7 +42,8 @@ def require_law(x, draws, log_weights):
     assert size > 2500
     assert ((x.flatten(1).mean(0) - mean).abs() < 0.1 * std).all()
     shares = reweighted(draws, log_weights, lambda x: x.flatten(1) > mean)[0]
-    assert ((x.flatten(1) > mean).double().mean(0) - shares).abs().max() < 0.03
+    # Samples worth 2,000 and the reference leave a standard error of 0.013, in some 80 shares.
+    assert ((x.flatten(1) > mean).double().mean(0) - shares).abs().max() < 0.045
 
 
 def first(x):
